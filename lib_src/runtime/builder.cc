@@ -263,6 +263,8 @@ Tensor Builder::defer(const Step& later) {
   const int input = step_->input(0);
   last_use_[input] = std::max(last_use_[input], later.value - request.plan.first_step());
   if (const Tensor tensor = stored(input); tensor.place) keep_alive(tensor, input);
+  if (const auto copy = converted_.find(input); copy != converted_.end())
+    keep_alive(copy->second, input);
   return {{}, dims(step_->value), {}};
 }
 

@@ -215,6 +215,14 @@ def test_separable_blocks_run_row_by_row(seed):
     assert assert_right(b.model(y), "onednn_ext", {"threads": b.between(1, 3)}) == "right"
 
 
+def test_a_separable_block_reads_an_input_that_another_branch_converted():
+    b = Builder(0)
+    x = b.input((1, 16, 32, 32))
+    y = sym.concat(one_by_one(b, x), one_by_one(b, b.conv(x, 16, (3, 3), num_group=16)))
+    assert any(name.startswith("separable") for name in kernels(b.model(y)))
+    assert assert_right(b.model(y), "onednn_ext", {}) == "right"
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_wide_layers_on_inputs_with_many_zeros(seed):
     b = Builder(seed)

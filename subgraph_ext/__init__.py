@@ -10,6 +10,9 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .api.model import load
+    from .api.optimize import optimize
+    from .api.predictor import Predictor
     from .backend import Backend, Compiled, Option, Refusal, Region, Selector, Strategy, register
     from .graph import Graph, Node, Pattern, Ref
     from .host.runtime import as_symbol
@@ -17,9 +20,6 @@ if TYPE_CHECKING:
     from .tools.check import check
     from .tools.draw import draw
     from .tools.explain import explain
-    from .tools.model import load
-    from .tools.optimize import optimize
-    from .tools.predictor import Predictor
     from .tools.profile import profile
 
 _HOMES = {
@@ -27,9 +27,9 @@ _HOMES = {
     "graph": "Graph Node Ref Pattern",
     "host.runtime": "as_symbol",
     "native": "lib_path cache_info set_cache_capacity clear_cache",
-    "tools.optimize": "optimize",
-    "tools.model": "load",
-    "tools.predictor": "Predictor",
+    "api.optimize": "optimize",
+    "api.model": "load",
+    "api.predictor": "Predictor",
     "tools.explain": "explain",
     "tools.draw": "draw",
     "tools.profile": "profile",

@@ -1,4 +1,4 @@
-"""The array that holds a backend's artifact (docs/formats.md). lib_src/runtime/artifact.cc reads it."""
+"""The array that holds a backend's artifact (docs/formats.md). lib_src/plan/artifact.cc reads it."""
 
 from __future__ import annotations
 

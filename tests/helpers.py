@@ -13,8 +13,8 @@ import pytest
 from mxnet.gluon import nn
 
 import subgraph_ext
+from subgraph_ext.api import regions
 from subgraph_ext.host import runtime
-from subgraph_ext.tools import regions
 from subgraph_ext.tools.check import TOLERANCE, largest_error
 from subgraph_ext.tools.zoo import random_weight
 
@@ -114,9 +114,9 @@ def real_models():
 
 def real_model(name, grow=0):
     """With its trained weights or seeded ones, and inputs whose images are `grow` pixels larger."""
+    from subgraph_ext.api import saved
+    from subgraph_ext.api.model import as_model
     from subgraph_ext.host import inference
-    from subgraph_ext.tools import saved
-    from subgraph_ext.tools.model import as_model
 
     folder, index = real_models()
     random = np.random.default_rng(0)

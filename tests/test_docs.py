@@ -6,9 +6,9 @@ import shlex
 import pytest
 from helpers import ROOT, python, small_net
 
+from subgraph_ext.api.model import as_model
 from subgraph_ext.onednn import table
 from subgraph_ext.tools.cli import main
-from subgraph_ext.tools.model import as_model
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

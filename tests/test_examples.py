@@ -8,7 +8,7 @@ import pytest
 from helpers import ROOT, assert_close, sample, small_net
 
 import subgraph_ext
-from subgraph_ext.tools.model import as_model
+from subgraph_ext.api.model import as_model
 
 
 def run(*command, **arguments):

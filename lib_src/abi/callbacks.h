@@ -1,7 +1,7 @@
 // The Python functions behind every backend. subgraph_ext/host/callbacks.py mirrors this.
 #pragma once
 
-#include "runtime/array.h"
+#include "plan/array.h"
 
 namespace sx {
 

@@ -4,10 +4,10 @@
 #include <cstring>
 
 #include "abi/export.h"
-#include "runtime/cpu.h"
-#include "runtime/hash.h"
+#include "compile/tuning.h"
+#include "platform/cpu.h"
+#include "platform/hash.h"
 #include "runtime/region.h"
-#include "runtime/tuning.h"
 
 namespace sx {
 namespace {

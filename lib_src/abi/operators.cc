@@ -3,7 +3,7 @@
 
 #include "abi/callbacks.h"
 #include "abi/export.h"
-#include "runtime/artifact.h"
+#include "plan/artifact.h"
 #include "runtime/region.h"
 
 namespace sx {

@@ -4,7 +4,7 @@
 
 #include <list>
 
-#include "runtime/builder.h"
+#include "compile/builder.h"
 
 namespace sx {
 

@@ -9,7 +9,7 @@
 #include <map>
 #include <memory>
 
-#include "runtime/tensor.h"
+#include "plan/tensor.h"
 
 namespace sx {
 namespace {

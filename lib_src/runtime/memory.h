@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "runtime/error.h"
+#include "platform/error.h"
 
 namespace sx {
 

@@ -4,9 +4,9 @@
 #include <functional>
 #include <memory>
 
-#include "runtime/array.h"
+#include "plan/array.h"
+#include "platform/threads.h"
 #include "runtime/memory.h"
-#include "runtime/threads.h"
 
 namespace sx {
 

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <random>
 
-#include "runtime/artifact.h"
-#include "runtime/hash.h"
+#include "plan/artifact.h"
+#include "platform/hash.h"
 
 namespace sx {
 namespace {

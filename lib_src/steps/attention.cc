@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "steps/elementwise.h"
+#include "steps/layers/panels.h"
 #include "steps/matmul.h"
-#include "steps/panels.h"
 #include "steps/steps.h"
 
 namespace sx {

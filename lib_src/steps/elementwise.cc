@@ -1,6 +1,6 @@
 #include "steps/elementwise.h"
 
-#include "runtime/cpu.h"
+#include "platform/cpu.h"
 #include "steps/onednn.h"
 #include "steps/steps.h"
 

@@ -1,7 +1,7 @@
 // Copies and chains of element-wise functions, as passes of their own or inside other kernels.
 #pragma once
 
-#include "runtime/builder.h"
+#include "compile/builder.h"
 
 namespace sx {
 

@@ -1,6 +1,6 @@
 // The gate of squeeze-and-excitation: each channel's mean, through two small layers. Post-ops then
 // multiply the input by it. Inputs: the data, then each layer's weight, bias and scale.
-#include "runtime/cpu.h"
+#include "platform/cpu.h"
 #include "steps/elementwise.h"
 #include "steps/reduce.h"
 #include "steps/steps.h"

@@ -1,7 +1,7 @@
 // Products of stacks of matrices, with NumPy's broadcasting over the stack.
 #pragma once
 
-#include "runtime/builder.h"
+#include "compile/builder.h"
 
 namespace sx {
 

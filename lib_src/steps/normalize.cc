@@ -1,5 +1,5 @@
 // Steps that normalise along one axis: softmax, LayerNorm's standardisation, and LRN.
-#include "runtime/cpu.h"
+#include "platform/cpu.h"
 #include "steps/elementwise.h"
 #include "steps/steps.h"
 

@@ -1,8 +1,8 @@
 // Running oneDNN primitives as operations of a program.
 #pragma once
 
-#include "runtime/builder.h"
-#include "runtime/cpu.h"
+#include "compile/builder.h"
+#include "platform/cpu.h"
 
 namespace sx {
 

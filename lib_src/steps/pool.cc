@@ -1,6 +1,6 @@
 // Pooling over windows, fixed or adaptive. Our own, since oneDNN's divisors differ from MXNet's
 // under the "full" convention and its maximum drops NaN.
-#include "runtime/cpu.h"
+#include "platform/cpu.h"
 #include "steps/elementwise.h"
 #include "steps/steps.h"
 

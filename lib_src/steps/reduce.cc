@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "runtime/cpu.h"
+#include "platform/cpu.h"
 #include "steps/elementwise.h"
 #include "steps/steps.h"
 

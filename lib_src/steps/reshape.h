@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/builder.h"
+#include "compile/builder.h"
 
 namespace sx {
 

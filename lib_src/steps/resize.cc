@@ -1,5 +1,5 @@
 // Bilinear resizing, with MXNet's rules for the size and the sampling positions.
-#include "runtime/cpu.h"
+#include "platform/cpu.h"
 #include "steps/elementwise.h"
 #include "steps/steps.h"
 

@@ -1,7 +1,7 @@
 // Every kind of step. steps.cc gives each the name that plans use.
 #pragma once
 
-#include "runtime/builder.h"
+#include "compile/builder.h"
 
 // clang-format off
 #define SX_STEP_KINDS(X)                                                                        \

@@ -9,8 +9,8 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from ..api.model import Model
 from ..host import inference, runtime
-from ..tools.model import Model
 from ..tools.zoo import random_weight
 
 

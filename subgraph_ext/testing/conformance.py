@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ..api import regions
+from ..api.model import Model, as_model
 from ..backend import PROPERTY_SUFFIX, Backend, register
 from ..host import runtime
-from ..tools import regions
 from ..tools.check import TOLERANCE, compare, error_of, largest_error
-from ..tools.model import Model, as_model
 from .hard_graphs import HARD_GRAPHS, hard_graph
 from .random_graphs import assert_right, random_model
 

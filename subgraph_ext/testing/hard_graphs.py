@@ -7,7 +7,7 @@ from typing import Any
 
 import mxnet as mx
 
-from ..tools.model import Model
+from ..api.model import Model
 from .builder import Builder
 
 _SHAPE = (2, 16, 9, 7)

@@ -15,10 +15,10 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from ..api.model import Model
 from ..graph import Graph, Node, Ref
 from ..host import inference, runtime
 from ..tools.check import TOLERANCE, largest_error
-from ..tools.model import Model
 from .builder import Builder
 from .recipes import CHANNELS, RECIPES, Shape, foreign
 

@@ -20,9 +20,9 @@ from typing import Any
 import numpy as np
 
 from .. import native
+from ..api.model import Model, as_model
 from . import rivals
 from .check import TOLERANCE, largest_error
-from .model import Model, as_model
 from .report import Report, table
 
 _ROUND_SECONDS = 0.25

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..api import regions
+from ..api.model import Model, as_model
+from ..api.optimize import DEFAULT_BACKEND
 from ..graph import Node, Ref
 from ..host import runtime
-from . import regions
-from .model import Model, as_model
-from .optimize import DEFAULT_BACKEND
 from .report import Report
 
 TOLERANCE = 1e-4

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from ..api.model import Model, as_model
 from ..files import require_folder
 from . import bench, check, doctor, draw, explain, profile, zoo
-from .model import Model, as_model
 from .report import Report
 
 

@@ -14,13 +14,13 @@ from xml.sax.saxutils import escape
 
 import networkx as nx
 
+from ..api import regions
+from ..api.model import Model, as_model
+from ..api.optimize import DEFAULT_BACKEND
 from ..backend import FROZEN
 from ..files import replacing
 from ..graph import Graph, Node, Ref
 from ..host import runtime
-from . import regions
-from .model import Model, as_model
-from .optimize import DEFAULT_BACKEND
 
 _HEIGHT, _ROW, _GAP, _MARGIN, _LETTER = 30, 44, 16, 24, 6.1
 _LEFT, _INPUT = "#e4e4e4", "#ffffff"

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..api import regions
+from ..api.model import Model, as_model
+from ..api.optimize import DEFAULT_BACKEND
 from ..graph import Graph, Node
 from ..onednn.steps import CHAINS
-from . import regions
-from .model import Model, as_model
-from .optimize import DEFAULT_BACKEND
 from .report import Report, some, table
 
 

@@ -7,12 +7,12 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from ..api import regions
+from ..api.model import Model, as_model
+from ..api.optimize import DEFAULT_BACKEND
 from ..graph import Graph, Node
 from ..host import runtime
-from . import regions
 from .explain import source_nodes, step_label
-from .model import Model, as_model
-from .optimize import DEFAULT_BACKEND
 from .report import Report, some, table
 
 

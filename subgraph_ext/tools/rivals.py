@@ -12,8 +12,8 @@ from unittest import mock
 
 import numpy as np
 
+from ..api.model import Model
 from ..host import eager, names, runtime
-from .model import Model
 
 Run = Callable[[], list[np.ndarray]]
 STATIC = {"static_alloc": True, "static_shape": True}

@@ -2,8 +2,8 @@
 
 import mxnet as mx
 
+from subgraph_ext.api.model import as_model
 from subgraph_ext.testing.builder import Builder
-from subgraph_ext.tools.model import as_model
 
 sym = mx.sym
 

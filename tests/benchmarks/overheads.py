@@ -12,9 +12,9 @@ import mxnet as mx
 from helpers import python, small_net
 
 import subgraph_ext
+from subgraph_ext.api.model import as_model
 from subgraph_ext.host import runtime
 from subgraph_ext.testing.builder import Builder
-from subgraph_ext.tools.model import as_model
 from subgraph_ext.tools.zoo import zoo_block
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from benchmarks import models
 from helpers import ROOT, real_model, real_models
 
+from subgraph_ext.api.model import as_model
 from subgraph_ext.tools import bench, zoo
-from subgraph_ext.tools.model import as_model
 
 RIVALS = ["onnxruntime", "openvino"]
 CHOICES = [

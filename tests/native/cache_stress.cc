@@ -2,7 +2,7 @@
 #include <iostream>
 #include <thread>
 
-#include "runtime/hash.h"
+#include "platform/hash.h"
 #include "runtime/region.h"
 
 using namespace sx;

@@ -3,7 +3,7 @@
 #include <list>
 #include <random>
 
-#include "runtime/builder.h"
+#include "compile/builder.h"
 
 using namespace sx;
 

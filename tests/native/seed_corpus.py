@@ -4,9 +4,9 @@ import json
 import sys
 from pathlib import Path
 
+from subgraph_ext.api import regions
 from subgraph_ext.testing.random_graphs import onednn_case, random_model, single_operator
 from subgraph_ext.testing.recipes import RECIPES
-from subgraph_ext.tools import regions
 
 folder = Path(sys.argv[1])
 folder.mkdir(parents=True, exist_ok=True)

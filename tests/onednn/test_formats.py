@@ -11,8 +11,8 @@ from helpers import ROOT, assert_close, python, small_net
 
 import subgraph_ext
 from subgraph_ext import native, tuning_file
+from subgraph_ext.api.model import as_model
 from subgraph_ext.host import runtime
-from subgraph_ext.tools.model import as_model
 
 FIXTURES = ROOT / "tests/fixtures"
 

@@ -11,11 +11,11 @@ from helpers import assert_close, ops, ops_left, sample, small_net, symbol_of
 
 import subgraph_ext
 from subgraph_ext import Backend, Compiled, Node, Option, Pattern, Refusal, Selector, Strategy
+from subgraph_ext.api import regions
 from subgraph_ext.host import runtime
 from subgraph_ext.testing import Conformance
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.random_graphs import assert_right, random_model
-from subgraph_ext.tools import regions
 
 
 class Stripes(Backend):

@@ -1,8 +1,8 @@
 // A layer as one matrix product whose rows are read in place from the channels-last input.
 #include <cmath>
 
-#include "steps/layer.h"
-#include "steps/multiplier.h"
+#include "steps/layers/layer.h"
+#include "steps/layers/multiplier.h"
 #include "steps/pad.h"
 
 namespace sx {

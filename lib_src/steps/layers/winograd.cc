@@ -1,7 +1,7 @@
 // Winograd convolution: tiles go to a few interpolation points, where the layer is one small
 // matrix product for each point, and come back.
-#include "steps/layer.h"
-#include "steps/panels.h"
+#include "steps/layers/layer.h"
+#include "steps/layers/panels.h"
 
 namespace sx {
 namespace {

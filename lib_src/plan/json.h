@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/error.h"
+#include "platform/error.h"
 
 namespace sx {
 

@@ -1,7 +1,7 @@
 // A caller's array: dense, row-major, and valid for one call.
 #pragma once
 
-#include "runtime/tensor.h"
+#include "plan/tensor.h"
 
 namespace sx {
 

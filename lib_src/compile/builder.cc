@@ -1,6 +1,6 @@
-#include "runtime/builder.h"
+#include "compile/builder.h"
 
-#include "runtime/cpu.h"
+#include "platform/cpu.h"
 namespace sx {
 namespace {
 

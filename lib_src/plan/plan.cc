@@ -1,4 +1,4 @@
-#include "runtime/plan.h"
+#include "plan/plan.h"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "steps/layer.h"
+#include "steps/layers/layer.h"
 
 #include "steps/steps.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "steps/elementwise.h"
-#include "steps/panels.h"
+#include "steps/layers/panels.h"
 
 namespace sx {
 

@@ -2,8 +2,8 @@
 // are zero, as most are after a ReLU.
 #include <cmath>
 
-#include "runtime/cpu.h"
-#include "steps/layer.h"
+#include "platform/cpu.h"
+#include "steps/layers/layer.h"
 
 namespace sx {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "runtime/plan.h"
+#include "plan/plan.h"
 #include "runtime/program.h"
 
 namespace sx {

@@ -1,4 +1,4 @@
-#include "runtime/cpu.h"
+#include "platform/cpu.h"
 
 namespace sx {
 

@@ -1,7 +1,7 @@
 // Which algorithm computes a layer.
-#include "runtime/cpu.h"
-#include "runtime/tuning.h"
-#include "steps/layer.h"
+#include "compile/tuning.h"
+#include "platform/cpu.h"
+#include "steps/layers/layer.h"
 
 namespace sx {
 namespace {

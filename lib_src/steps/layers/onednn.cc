@@ -1,8 +1,9 @@
 // Layers as oneDNN primitives: the general path.
+#include "steps/onednn.h"
+
 #include <limits>
 
-#include "steps/layer.h"
-#include "steps/onednn.h"
+#include "steps/layers/layer.h"
 
 namespace sx {
 namespace {

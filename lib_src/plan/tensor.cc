@@ -1,4 +1,4 @@
-#include "runtime/tensor.h"
+#include "plan/tensor.h"
 
 #include <algorithm>
 #include <cstdlib>

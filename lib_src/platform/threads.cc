@@ -1,4 +1,4 @@
-#include "runtime/threads.h"
+#include "platform/threads.h"
 
 #include <immintrin.h>
 #include <pthread.h>

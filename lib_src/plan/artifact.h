@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "runtime/array.h"
+#include "plan/array.h"
 
 namespace sx {
 

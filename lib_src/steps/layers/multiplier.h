@@ -1,7 +1,7 @@
 // Multiplies a block of rows by panels, skipping the rows' zeros where there are enough of them.
 #pragma once
 
-#include "steps/panels.h"
+#include "steps/layers/panels.h"
 
 namespace sx {
 

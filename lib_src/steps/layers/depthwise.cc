@@ -1,7 +1,7 @@
 // Two-dimensional convolutions with one filter for each channel: alone, or row by row between the
 // pointwise layers that expand and project, so that the wide tensors never leave the cache.
-#include "steps/layer.h"
-#include "steps/multiplier.h"
+#include "steps/layers/layer.h"
+#include "steps/layers/multiplier.h"
 
 namespace sx {
 namespace {

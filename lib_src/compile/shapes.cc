@@ -1,5 +1,5 @@
 // The shape of every value of a plan, for one call.
-#include "runtime/builder.h"
+#include "compile/builder.h"
 
 namespace sx {
 Dims after_links(Dims dims, const Links& links, const std::vector<Dims>& by_value) {

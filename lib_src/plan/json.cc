@@ -1,4 +1,4 @@
-#include "runtime/json.h"
+#include "plan/json.h"
 
 #include <locale.h>
 

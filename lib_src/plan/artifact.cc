@@ -1,8 +1,8 @@
-#include "runtime/artifact.h"
+#include "plan/artifact.h"
 
 #include <cstring>
 
-#include "runtime/hash.h"
+#include "platform/hash.h"
 
 namespace sx {
 namespace {

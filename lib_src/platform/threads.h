@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "runtime/error.h"
+#include "platform/error.h"
 
 namespace sx {
 

@@ -1,9 +1,9 @@
 // How a matrix's columns are cut into the panels that the gemm kernel multiplies by.
 #pragma once
 
-#include "runtime/cpu.h"
-#include "runtime/tensor.h"
-#include "runtime/threads.h"
+#include "plan/tensor.h"
+#include "platform/cpu.h"
+#include "platform/threads.h"
 
 namespace sx {
 

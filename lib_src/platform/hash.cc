@@ -1,4 +1,4 @@
-#include "runtime/hash.h"
+#include "platform/hash.h"
 
 #include <cstring>
 

@@ -1,4 +1,4 @@
-#include "runtime/tuning.h"
+#include "compile/tuning.h"
 
 #include <map>
 #include <mutex>

@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "kernels/api.h"
-#include "runtime/json.h"
-#include "runtime/tensor.h"
+#include "plan/json.h"
+#include "plan/tensor.h"
 
 namespace sx {
 

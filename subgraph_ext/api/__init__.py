@@ -1,0 +1,1 @@
+"""What users call to load, optimize and run a model."""

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -131,6 +131,14 @@ class Strategy:
         raise NotImplementedError(f"{type(self).__name__} must define load")
 
 
+class Binding(Protocol):
+    """What `Backend.bind` returns. It must live as long as the bound graph."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The variables whose arrays the region watches."""
+
+
 class Backend(Strategy):
     """A named way to optimize a model. It is its own strategy unless it lists others."""
 
@@ -144,6 +152,12 @@ class Backend(Strategy):
 
     def after(self, graph: Graph, options: Options) -> Graph | None:
         """A pass after partitioning."""
+        return None
+
+    # The hooks below are asked about a region's node in a finished graph. They are not public.
+
+    def bind(self, node: Node, arrays: Mapping[str, Any]) -> Binding | None:
+        """Told of the NDArrays that will stay alive, by variable. It may edit `node.attrs`."""
         return None
 
 
@@ -190,6 +204,18 @@ def find(name: str) -> Backend | None:
         if backend.name != name:
             raise ValueError(f"the entry point '{name}' gives a backend named '{backend.name}'")
     return _registered.get(name)
+
+
+def owner_name(node: Node) -> str | None:
+    """The name of the backend that made a region; None for any other node."""
+    owner = node.attrs.get("backend") or node.attrs.get("__backend__")
+    return owner.partition("/")[0] if owner and node.subgraphs else None
+
+
+def owner_of(node: Node) -> Backend | None:
+    """The backend that made a region, if it is installed; None for any other node."""
+    name = owner_name(node)
+    return find(name) if name else None
 
 
 def names() -> list[str]:

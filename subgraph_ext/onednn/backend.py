@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import Backend, Compiled, Graph, Node, Option, Refusal, Region
-from . import ops  # noqa: F401  (fills the table of operators)
+from . import ops, running  # noqa: F401  (ops fills the table of operators)
 from .lowering import OPERATORS, lower_node
 from .plan import compile_region, leaf
 
@@ -68,3 +68,6 @@ class OneDnnBackend(Backend):
                     f"its region measured {ours * 1e6:.0f} us, and {theirs * 1e6:.0f} us in MXNet"
                 )
         return compiled
+
+    def bind(self, node: Node, arrays: Mapping[str, Any]) -> running.WatchedWeights | None:
+        return running.watch_weights(node, arrays)

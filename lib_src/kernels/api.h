@@ -4,57 +4,12 @@
 
 #include <cstdint>
 
+#include "kernels/links.h"
+
 namespace sx::kernels {
 
-using i64 = std::int64_t;
-
-// Element-wise functions. Binary ones take their second value from an operand, else from `a`.
-// clang-format off
-#define SX_BINARY_FUNCTIONS(X)                                                                    \
-  X(add) X(sub) X(rsub) X(mul) X(div) X(rdiv) X(max) X(min) X(pow) X(rpow) X(equal) X(not_equal) \
-  X(greater) X(greater_equal) X(less) X(less_equal) X(prelu) X(fill_unless) X(fill_if)
-#define SX_UNARY_FUNCTIONS(X)                                                                     \
-  X(clip) X(sigmoid) X(tanh) X(softplus) X(softsign) X(elu) X(gelu) X(swish) X(hard_swish)       \
-  X(mish) X(exp) X(log) X(sqrt) X(cbrt) X(abs) X(square) X(erf) X(sign) X(floor) X(ceil)         \
-  X(trunc) X(sin) X(cos)
-#define SX_ENUMERATOR(name) name,
-enum class Fn { SX_BINARY_FUNCTIONS(SX_ENUMERATOR) SX_UNARY_FUNCTIONS(SX_ENUMERATOR) };
-#undef SX_ENUMERATOR
-// clang-format on
-
-constexpr int kMaxLinks = 12;
 constexpr int kTileRows = 6;
 constexpr int kMaskDepth = 64, kFewestSparsePanels = 3, kMostSparsePanels = 6;
-
-struct Link {
-  Fn fn;
-  float a, b;
-  const float* operand;
-  i64 row_stride, col_stride;  // col_stride is 0 or 1
-};
-
-struct Chain {
-  int count;
-  Link links[kMaxLinks];
-};
-
-// A block of a matrix. `row` and `col` locate it within the chain's operands.
-struct Tile {
-  const float* src;
-  i64 src_stride;
-  float* dst;
-  i64 dst_stride;
-  i64 rows, cols, row, col;
-};
-
-// What a kernel applies while its sums are in registers: clamp(sum + bias + addend).
-struct Finish {
-  const float* bias;  // padded to whole vectors
-  const float* addend;
-  i64 addend_stride;
-  bool clamp;
-  float low, high;
-};
 
 // Rows of A times one packed panel of B. A row is `segments` runs of `depth` floats.
 struct Gemm {
@@ -151,6 +106,7 @@ struct Table {
   void (*reduce)(Reduction, const float* src, i64 count, i64 stride, i64 cols, float* dst);
   float (*dot)(const float* a, const float* b, i64 count);
   void (*softmax)(const Tile&, bool logarithm);
+  void (*scaled_softmax)(const Tile&, float factor, bool logarithm);  // of (x - max) * factor
   void (*standardize)(const Tile&, float epsilon);
   void (*lrn)(const Tile&, i64 size, float alpha, float beta, float bias, float* scratch);
   void (*blend)(const float* const* src, const float* weights, float* dst, i64 cols);

@@ -1,11 +1,12 @@
 // Compiled once for each instruction set, with SX_ISA naming the function that returns its table.
-#include "kernels/chain.h"
-#include "kernels/depthwise.h"
-#include "kernels/gemm.h"
-#include "kernels/normalize.h"
-#include "kernels/reduce.h"
-#include "kernels/sparse.h"
-#include "kernels/winograd.h"
+#include "kernels/f32/chain.h"
+#include "kernels/f32/depthwise.h"
+#include "kernels/f32/gemm.h"
+#include "kernels/f32/normalize.h"
+#include "kernels/f32/reduce.h"
+#include "kernels/f32/sparse.h"
+#include "kernels/f32/transpose.h"
+#include "kernels/f32/winograd.h"
 
 #define SX_QUOTE(name) #name
 #define SX_NAME(name) SX_QUOTE(name)
@@ -29,6 +30,7 @@ const Table& SX_ISA() {
                                 reduce,
                                 dot,
                                 softmax,
+                                scaled_softmax,
                                 standardize,
                                 lrn,
                                 blend};

@@ -1,17 +1,43 @@
 #include "platform/cpu.h"
 
+#include <iterator>
+
 namespace sx {
+namespace {
+
+bool onednn_allows(dnnl::cpu_isa isa) {
+  const auto bits = static_cast<unsigned>(isa);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+}
+
+bool has_avx512() { return onednn_allows(dnnl::cpu_isa::avx512_core); }
+bool has_avx2() { return onednn_allows(dnnl::cpu_isa::avx2) && __builtin_cpu_supports("fma"); }
+bool always() { return true; }
+
+constexpr InstructionSet kInstructionSets[] = {
+    {"avx512", has_avx512, kernels::avx512, true, true, 16},
+    {"avx2", has_avx2, kernels::avx2, true, true, 8},
+    {"baseline", always, kernels::baseline, false, false, 8},
+};
+
+}  // namespace
+
+const InstructionSet* instruction_set(int index) {
+  return static_cast<size_t>(index) < std::size(kInstructionSets) ? kInstructionSets + index
+                                                                  : nullptr;
+}
+
+const InstructionSet& instruction_set() {
+  static const InstructionSet* const kBest = [] {
+    const InstructionSet* set = kInstructionSets;
+    while (!set->available()) ++set;
+    return set;
+  }();
+  return *kBest;
+}
 
 const kernels::Table& cpu_kernels() {
-  static const kernels::Table& kTable = []() -> const kernels::Table& {
-    const auto allowed = [](dnnl::cpu_isa isa) {
-      const auto bits = static_cast<unsigned>(isa);
-      return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
-    };
-    if (allowed(dnnl::cpu_isa::avx512_core)) return kernels::avx512();
-    if (allowed(dnnl::cpu_isa::avx2) && __builtin_cpu_supports("fma")) return kernels::avx2();
-    return kernels::baseline();
-  }();
+  static const kernels::Table& kTable = instruction_set().kernels();
   return kTable;
 }
 

@@ -1,7 +1,7 @@
 // Transcendental functions, accurate to a few units in the last place, also near zero.
 #pragma once
 
-#include "kernels/vec.h"
+#include "kernels/simd.h"
 
 namespace sx::kernels {
 namespace {

@@ -1,23 +1,13 @@
 // Matrix products that skip the zeros in their rows, of which a ReLU leaves about half.
 #pragma once
 
-#include "kernels/vec.h"
+#include "kernels/simd.h"
 
 namespace sx::kernels {
 namespace {
 
 SX_INLINE const float* row_start(const Gemm& g, i64 row) {
   return g.a + (g.row_offsets ? g.row_offsets[row] : row * g.a_stride);
-}
-
-SX_INLINE std::uint64_t nonzero_lanes(Vec x) {
-#if defined(__AVX512F__)
-  return _mm512_cmp_ps_mask(x, Vec{}, _CMP_NEQ_UQ);
-#elif defined(__AVX2__)
-  return _mm256_movemask_ps((Vec)(x != Vec{}));
-#else
-  return _mm_movemask_ps((Vec)(x != Vec{}));
-#endif
 }
 
 i64 mark_nonzeros(const Gemm& g, i64 row_step, std::uint64_t* masks) {
@@ -57,7 +47,7 @@ void multiply_slab(const Gemm& g, i64 panel_stride, const Slab& slab) {
   SX_UNROLL
   for (int p = 0; p < Panels; ++p) {
     panels[p] = slab.b + p * panel_stride;
-    asm("" : "+r"(panels[p]));  // else the compiler derives each from the one before, in the loop
+    keep_in_register(panels[p]);  // else the compiler derives each from the one before, in the loop
   }
   const Finish& finish = g.finish;
   const i64 rows = g.rows, ahead = (kMaskDepth + rows - 1) / rows;
@@ -88,7 +78,7 @@ void multiply_slab(const Gemm& g, i64 panel_stride, const Slab& slab) {
       const unsigned k = __builtin_ctzll(bits);
       const Vec x = splat(a[k]);
       i64 offset = k * kWidth;
-      asm("" : "+r"(offset));
+      keep_in_register(offset);
       SX_UNROLL
       for (int v = 0; v < kVectors; ++v)
         sums[v] += x * load(panels[v / kPanelVectors] + offset + v % kPanelVectors * kLanes);

@@ -1,7 +1,7 @@
 // Matrix products against packed weights.
 #pragma once
 
-#include "kernels/vec.h"
+#include "kernels/simd.h"
 
 namespace sx::kernels {
 namespace {

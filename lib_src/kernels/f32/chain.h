@@ -1,7 +1,7 @@
 // Element-wise chains. Each link makes one pass over a tile, which callers keep cache-sized.
 #pragma once
 
-#include "kernels/functions.h"
+#include "kernels/f32/functions.h"
 
 namespace sx::kernels {
 namespace {
@@ -124,40 +124,6 @@ void scale_shift_clamp(const Tile& tile, const float* scale, const Finish& finis
       const Vec y = load(src + c, n) * load(scale + c, n) + load(shift + c, n);
       store(dst + c, clamp(y, low, high), n);
     }
-  }
-}
-
-// Planes of red, green and blue into pixels. Each store's fourth float is overwritten by the next.
-void interleave_three(const Tile& tile) {
-  i64 r = 0;
-  for (; r + 4 < tile.rows; r += 4) {
-    __m128 v[4] = {};
-    for (int i = 0; i < 3; ++i) v[i] = _mm_loadu_ps(tile.src + i * tile.src_stride + r);
-    _MM_TRANSPOSE4_PS(v[0], v[1], v[2], v[3]);
-    for (int i = 0; i < 4; ++i) _mm_storeu_ps(tile.dst + (r + i) * 3, v[i]);
-  }
-  for (; r < tile.rows; ++r) {
-    for (int i = 0; i < 3; ++i) tile.dst[r * 3 + i] = tile.src[i * tile.src_stride + r];
-  }
-}
-
-void transpose(const Tile& tile) {
-  const i64 from = tile.src_stride, to = tile.dst_stride;
-  if (tile.cols == 3 && to == 3) return interleave_three(tile);
-  const i64 rows = tile.rows & ~i64{3}, cols = tile.cols & ~i64{3};
-  for (i64 r = 0; r < rows; r += 4) {
-    for (i64 c = 0; c < cols; c += 4) {
-      __m128 v[4];
-      for (int i = 0; i < 4; ++i) v[i] = _mm_loadu_ps(tile.src + (c + i) * from + r);
-      _MM_TRANSPOSE4_PS(v[0], v[1], v[2], v[3]);
-      for (int i = 0; i < 4; ++i) _mm_storeu_ps(tile.dst + (r + i) * to + c, v[i]);
-    }
-  }
-  for (i64 c = cols; c < tile.cols; ++c) {
-    for (i64 r = 0; r < rows; ++r) tile.dst[r * to + c] = tile.src[c * from + r];
-  }
-  for (i64 r = rows; r < tile.rows; ++r) {
-    for (i64 c = 0; c < tile.cols; ++c) tile.dst[r * to + c] = tile.src[c * from + r];
   }
 }
 

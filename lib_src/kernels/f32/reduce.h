@@ -1,7 +1,7 @@
 // Pooling, reductions and interpolation.
 #pragma once
 
-#include "kernels/vec.h"
+#include "kernels/simd.h"
 
 namespace sx::kernels {
 namespace {

@@ -4,7 +4,7 @@
 // and odd halves.
 #pragma once
 
-#include "kernels/vec.h"
+#include "kernels/simd.h"
 
 namespace sx::kernels {
 namespace {

@@ -1,4 +1,5 @@
-// A vector of floats as wide as the instruction set that this file is compiled for.
+// A vector of floats as wide as the instruction set that this file is compiled for. No
+// other file uses intrinsics or asks what the instruction set is.
 //
 // Everything in kernels/ has internal linkage and avoids the standard library: a shared inline
 // function compiled for AVX-512 could be the copy that the linker keeps for every CPU.
@@ -20,7 +21,8 @@
 namespace sx::kernels {
 namespace {
 
-#if defined(__AVX512F__)
+// SX_EMULATE_AVX512 gives that build's widths to any CPU, so that its logic can be tested there.
+#if defined(__AVX512F__) || defined(SX_EMULATE_AVX512)
 constexpr int kLanes = 16, kPanelVectors = 4;
 #elif defined(__AVX2__)
 constexpr int kLanes = 8, kPanelVectors = 2;
@@ -50,7 +52,11 @@ SX_INLINE Ints first_lanes(i64 count) {
 // These two touch only the first `count` floats; the other lanes read as zero.
 SX_INLINE Vec load(const float* p, i64 count) {
   if (__builtin_expect(count >= kLanes, 1)) return load(p);
-#if defined(__AVX512F__)
+#if defined(SX_EMULATE_AVX512)
+  Vec v{};
+  __builtin_memcpy(&v, p, count * sizeof(float));
+  return v;
+#elif defined(__AVX512F__)
   return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1u << count) - 1), p);
 #elif defined(__AVX2__)
   return _mm256_maskload_ps(p, (__m256i)first_lanes(count));
@@ -61,7 +67,9 @@ SX_INLINE Vec load(const float* p, i64 count) {
 
 SX_INLINE void store(float* p, Vec v, i64 count) {
   if (__builtin_expect(count >= kLanes, 1)) return store(p, v);
-#if defined(__AVX512F__)
+#if defined(SX_EMULATE_AVX512)
+  __builtin_memcpy(p, &v, count * sizeof(float));
+#elif defined(__AVX512F__)
   _mm512_mask_storeu_ps(p, static_cast<__mmask16>((1u << count) - 1), v);
 #elif defined(__AVX2__)
   _mm256_maskstore_ps(p, (__m256i)first_lanes(count), v);
@@ -87,13 +95,43 @@ SX_INLINE Vec with_sign_of(Vec magnitude, Vec x) {
 }
 
 SX_INLINE Vec square_root(Vec x) {
-#if defined(__AVX512F__)
+#if defined(SX_EMULATE_AVX512)
+  for (int i = 0; i < kLanes; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+#elif defined(__AVX512F__)
   return _mm512_maskz_sqrt_ps(0xffff, x);
 #elif defined(__AVX2__)
   return _mm256_sqrt_ps(x);
 #else
   return _mm_sqrt_ps(x);
 #endif
+}
+
+// A bit for each lane that is not zero. A NaN is not.
+SX_INLINE std::uint64_t nonzero_lanes(Vec x) {
+#if defined(SX_EMULATE_AVX512)
+  std::uint64_t bits = 0;
+  for (int i = 0; i < kLanes; ++i) bits |= std::uint64_t{x[i] != 0} << i;
+  return bits;
+#elif defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(x, Vec{}, _CMP_NEQ_UQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((Vec)(x != Vec{}));
+#else
+  return _mm_movemask_ps((Vec)(x != Vec{}));
+#endif
+}
+
+// Four floats, whatever the width of a vector.
+using Quad = __m128;
+SX_INLINE Quad load_quad(const float* p) { return _mm_loadu_ps(p); }
+SX_INLINE void store_quad(float* p, Quad v) { _mm_storeu_ps(p, v); }
+SX_INLINE void transpose_quads(Quad (&v)[4]) { _MM_TRANSPOSE4_PS(v[0], v[1], v[2], v[3]); }
+
+// Hides from the compiler where a pointer or an integer came from.
+template <class T>
+SX_INLINE void keep_in_register(T& value) {
+  asm("" : "+r"(value));
 }
 
 template <class F>

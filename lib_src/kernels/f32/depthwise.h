@@ -1,7 +1,7 @@
 // Depthwise convolution of channels-last rows.
 #pragma once
 
-#include "kernels/vec.h"
+#include "kernels/simd.h"
 
 namespace sx::kernels {
 namespace {

@@ -1,7 +1,7 @@
 // Normalisations of each row of a tile. All may run in place.
 #pragma once
 
-#include "kernels/functions.h"
+#include "kernels/f32/functions.h"
 
 namespace sx::kernels {
 namespace {
@@ -26,7 +26,8 @@ float dot(const float* a, const float* b, i64 count) {
   return row_sum(count, [&](i64 c, i64 n) { return load(a + c, n) * load(b + c, n); });
 }
 
-void softmax(const Tile& tile, bool logarithm) {
+// Scaling before the subtraction would round away the differences between large values.
+void scaled_softmax(const Tile& tile, float factor, bool logarithm) {
   const i64 cols = tile.cols;
   for (i64 r = 0; r < tile.rows; ++r) {
     const float* src = tile.src + r * tile.src_stride;
@@ -37,7 +38,7 @@ void softmax(const Tile& tile, bool logarithm) {
     if (c < cols) peaks = at_least(peaks, first_lanes(cols - c) ? load(src + c, cols - c) : peaks);
     const float peak = across_lanes(peaks, [](Vec a, Vec b) { return at_least(a, b); });
     const float sum = row_sum(cols, [&](i64 at, i64 count) SX_LAMBDA {
-      const Vec shifted = load(src + at, count) - peak, power = exponential(shifted);
+      const Vec shifted = (load(src + at, count) - peak) * factor, power = exponential(shifted);
       store(dst + at, logarithm ? shifted : power, count);
       return power;
     });
@@ -47,6 +48,8 @@ void softmax(const Tile& tile, bool logarithm) {
     }
   }
 }
+
+void softmax(const Tile& tile, bool logarithm) { scaled_softmax(tile, 1.f, logarithm); }
 
 void standardize(const Tile& tile, float epsilon) {
   const i64 cols = tile.cols;

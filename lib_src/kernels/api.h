@@ -94,6 +94,8 @@ struct Table {
   i64 lanes, panel;
   void (*chain)(const Chain&, const Tile&);
   void (*scale_shift_clamp)(const Tile&, const float* scale, const Finish&);
+  // clamp((x - centre) * scale + bias). A null centre is zero.
+  void (*batch_norm)(const Tile&, const float* centre, const float* scale, const Finish&);
   void (*transpose)(const Tile&);  // dst[row][col] = src[col][row]
   void (*gemm)(const Gemm&);
   // A bit for each non-zero of every `row_step`-th row, as [piece of a segment][row]. Counts them.

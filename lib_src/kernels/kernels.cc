@@ -19,6 +19,7 @@ const Table& SX_ISA() {
                                 kPanelVectors * kLanes,
                                 apply_chain,
                                 scale_shift_clamp,
+                                batch_norm,
                                 transpose,
                                 gemm_panel<kPanelVectors>,
                                 mark_nonzeros,

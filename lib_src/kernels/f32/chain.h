@@ -112,7 +112,9 @@ void apply_chain(const Chain& chain, const Tile& whole) {
 }
 
 // BatchNorm and ReLU, the commonest chain, with each value loaded and stored once.
-void scale_shift_clamp(const Tile& tile, const float* scale, const Finish& finish) {
+template <bool Centred>
+void batch_norm_rows(const Tile& tile, const float* centre, const float* scale,
+                     const Finish& finish) {
   const Vec low = lower_bound(finish), high = upper_bound(finish);
   const float* shift = finish.bias;
   const i64 cols = tile.cols;
@@ -121,10 +123,18 @@ void scale_shift_clamp(const Tile& tile, const float* scale, const Finish& finis
     float* dst = tile.dst + r * tile.dst_stride;
     for (i64 c = 0; c < cols; c += kLanes) {
       const i64 n = cols - c;
-      const Vec y = load(src + c, n) * load(scale + c, n) + load(shift + c, n);
-      store(dst + c, clamp(y, low, high), n);
+      const Vec x = Centred ? load(src + c, n) - load(centre + c, n) : load(src + c, n);
+      store(dst + c, clamp(x * load(scale + c, n) + load(shift + c, n), low, high), n);
     }
   }
+}
+
+void batch_norm(const Tile& tile, const float* centre, const float* scale, const Finish& finish) {
+  (centre ? batch_norm_rows<true> : batch_norm_rows<false>)(tile, centre, scale, finish);
+}
+
+void scale_shift_clamp(const Tile& tile, const float* scale, const Finish& finish) {
+  batch_norm(tile, nullptr, scale, finish);
 }
 
 }  // namespace

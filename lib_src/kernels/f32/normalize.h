@@ -58,14 +58,13 @@ void standardize(const Tile& tile, float epsilon) {
     const float* src = tile.src + r * tile.src_stride;
     float* dst = tile.dst + r * tile.dst_stride;
     const float mean = row_sum(cols, [&](i64 c, i64 n) { return load(src + c, n); }) / size;
-    const float spread = row_sum(cols, [&](i64 c, i64 n) {
-      const Vec centred = load(src + c, n) - mean;
-      return centred * centred;
-    });
+    // Far from zero, a float holds the mean too coarsely: `residue` is what it missed.
+    const float residue =
+        row_sum(cols, [&](i64 c, i64 n) { return load(src + c, n) - mean; }) / size;
+    const auto centred = [&](i64 c, i64 n) { return load(src + c, n) - mean - residue; };
+    const float spread = row_sum(cols, [&](i64 c, i64 n) { return centred(c, n) * centred(c, n); });
     const float scale = 1.f / __builtin_sqrtf(spread / size + epsilon);
-    for (i64 c = 0; c < cols; c += kLanes) {
-      store(dst + c, (load(src + c, cols - c) - mean) * scale, cols - c);
-    }
+    for (i64 c = 0; c < cols; c += kLanes) store(dst + c, centred(c, cols - c) * scale, cols - c);
   }
 }
 

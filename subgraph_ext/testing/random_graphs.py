@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -149,9 +149,9 @@ def has_cancellation(model: Model) -> bool:
     return any(np.abs(each).max() < 3e-3 for each in results)
 
 
-def judge(model: Model, backend: str, options: Mapping[str, Any], seed: int = 0) -> str:
+def judge(model: Model, backend: str, options: Mapping[str, Any], others: Sequence[Model]) -> str:
     """ "right", "wrong", or why MXNet's answer is no reference. An exception is the backend's."""
-    cases = [model, *filter(None, [resized(model, seed)])]
+    cases = [model, *others]
     try:
         expected = [model.reference()]
     except (mx.MXNetError, FloatingPointError):
@@ -215,22 +215,40 @@ def describe(model: Model) -> str:
     )
 
 
-def assert_right(model: Model, backend: str, options: Mapping[str, Any], seed: int = 0) -> str:
-    """Returns the verdict, or fails with the smallest graph that is still wrong."""
+def assert_right(
+    model: Model,
+    backend: str,
+    options: Mapping[str, Any],
+    seed: int = 0,
+    others: Sequence[Model] | None = None,
+    shrinks: bool = True,
+) -> str:
+    """Returns the verdict, or fails with the smallest graph that is still wrong.
+
+    `others` are the model with other samples. By default there is one, of a size that `seed` picks.
+    """
 
     def verdict(candidate: Model) -> str:
+        if others is None:
+            later: Sequence[Model] = list(filter(None, [resized(candidate, seed)]))
+        else:
+            later = others if candidate is model else []
         try:
-            return judge(candidate, backend, options, seed)
+            return judge(candidate, backend, options, later)
         except (mx.MXNetError, ValueError, TypeError, LookupError) as error:
             return f"wrong: {type(error).__name__}: {inference.last_line(error)}"
 
+    def fails(candidate: Model) -> bool:
+        return verdict(candidate).startswith("wrong")
+
     result = verdict(model)
-    if result.startswith("wrong"):
-        smallest = shrink(model, lambda candidate: verdict(candidate).startswith("wrong"))
-        raise AssertionError(
-            f"seed {seed}, {backend} {dict(options)}: {verdict(smallest)}\n{describe(smallest)}"
-        )
-    return result
+    if not result.startswith("wrong"):
+        return result
+    heading = f"seed {seed}, {backend} {dict(options)}: {result}"
+    if not shrinks:
+        raise AssertionError(heading)
+    smallest = shrink(next(filter(fails, others or []), model), fails)
+    raise AssertionError(f"{heading}\n{describe(smallest)}")
 
 
 def onednn_case(seed: int) -> tuple[str, dict[str, Any]]:

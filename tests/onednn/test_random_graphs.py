@@ -37,8 +37,10 @@ def test_narrower_instruction_sets(cap, kernels):
         assert native.describe()["isa"] in {kernels}
         for name in ("squeezenet1.1", "mobilenetv2_0.5"):
             assert_matches(*zoo_block(name))
-        assert not any(differential.main(seed, 1) for seed in {KEPT_WITHOUT_AVX2})
-        raise SystemExit(differential.main(500, 100))
+        for seed in [*{KEPT_WITHOUT_AVX2}, *range(500, 600)]:
+            differential.graph(seed)
+        for seed in range(500, 520):
+            differential.network(seed)
         """,
         ONEDNN_MAX_CPU_ISA=cap,
     )

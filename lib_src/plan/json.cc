@@ -9,7 +9,7 @@ namespace sx {
 namespace {
 
 constexpr int kMaxDepth = 16;
-constexpr size_t kMaxValues = 4'000'000;
+constexpr size_t kMaxValues = 4'000'000, kMaxKey = 15;
 
 }  // namespace
 
@@ -18,8 +18,9 @@ class Json::Parser {
   explicit Parser(std::string_view source) : source_(source) {}
 
   Json document() {
-    Json json = value(0);
+    Json json = value(0, "");
     require(at_ == source_.size(), "text follows the end of the JSON at byte ", at_);
+    json.strict_ = strict_;
     return json;
   }
 
@@ -30,96 +31,144 @@ class Json::Parser {
     return true;
   }
 
-  void expect(std::string_view token) {
-    require(take(token), "expected ", token, " at byte ", at_, " of the JSON");
+  bool take_one_of(std::string_view characters) {
+    if (at_ == source_.size() || characters.find(source_[at_]) == characters.npos) return false;
+    ++at_;
+    return true;
+  }
+
+  void skip(std::string_view characters) {
+    while (take_one_of(characters)) continue;
+  }
+
+  void skip_space() { skip(" \t\r\n"); }
+
+  void expect(bool found, const char* wanted) const {
+    require(found, "expected ", wanted, " at byte ", at_, " of the JSON");
   }
 
   // Escapes stay as written: strings here are names that are only compared and shown.
   std::string quoted() {
-    expect("\"");
+    expect(take("\""), "a string");
     const size_t begin = at_;
-    while (at_ < source_.size() && source_[at_] != '"') at_ += source_[at_] == '\\' ? 2 : 1;
-    require(at_ < source_.size(), "the JSON ends inside a string");
-    return std::string(source_.substr(begin, at_++ - begin));
+    while (!take("\"")) {
+      require(at_ < source_.size(), "the JSON ends inside a string");
+      if (take("\\u")) {
+        for (int i = 0; i < 4; ++i) expect(take_one_of("0123456789abcdefABCDEF"), "a hex digit");
+      } else if (take("\\")) {
+        expect(take_one_of("\"\\/bfnrt"), "an escape");
+      } else {
+        expect(static_cast<unsigned char>(source_[at_]) >= ' ', "no control character");
+        ++at_;
+      }
+    }
+    return std::string(source_.substr(begin, at_ - 1 - begin));
+  }
+
+  void digits(const char* wanted) {
+    expect(take_one_of("0123456789"), wanted);
+    skip("0123456789");
   }
 
   double number() {
     static const locale_t kPlain = newlocale(LC_ALL_MASK, "C", nullptr);
-    const std::string token(source_.substr(at_, 32));
-    char* end = nullptr;
-    const double result = strtod_l(token.c_str(), &end, kPlain);
-    require(end != token.c_str(), "expected a value at byte ", at_, " of the JSON");
-    at_ += end - token.c_str();
-    return result;
+    const size_t begin = at_;
+    if (take("Infinity") || take("-Infinity") || take("NaN")) {
+      strict_ = false;
+    } else {
+      take("-");
+      if (!take("0")) digits("a value");
+      if (take(".")) digits("a digit");
+      if (take_one_of("eE")) take_one_of("+-"), digits("a digit");
+    }
+    return strtod_l(std::string(source_.substr(begin, at_ - begin)).c_str(), nullptr, kPlain);
   }
 
-  void members(Json& json, std::string_view close, int depth) {
+  void members(Json& json, const char* close, int depth) {
+    skip_space();
     if (take(close)) return;
     do {
-      std::string key;
-      if (json.kind_ == Kind::object) {
+      // An item takes its list's key for the sake of messages, if that costs no allocation.
+      std::string key = json.key_.substr(0, kMaxKey);
+      if (json.type_ == Type::object) {
+        skip_space();
         key = quoted();
-        expect(":");
+        skip_space();
+        expect(take(":"), ":");
       }
-      json.items_.push_back(value(depth + 1));
-      json.items_.back().key_ = std::move(key);
+      json.items_.push_back(value(depth + 1, std::move(key)));
     } while (take(","));
-    expect(close);
+    expect(take(close), close);
   }
 
-  Json value(int depth) {
+  Json value(int depth, std::string key) {
     require(depth <= kMaxDepth, "the JSON nests deeper than ", kMaxDepth, " levels");
     require(++values_ <= kMaxValues, "the JSON holds more than ", kMaxValues, " values");
     Json json;
-    if (take("null")) return json;
+    json.key_ = std::move(key);
+    skip_space();
     if (take("[")) {
-      json.kind_ = Kind::array;
+      json.type_ = Type::array;
       members(json, "]", depth);
     } else if (take("{")) {
-      json.kind_ = Kind::object;
+      json.type_ = Type::object;
       members(json, "}", depth);
     } else if (source_.substr(at_, 1) == "\"") {
-      json.kind_ = Kind::string;
+      json.type_ = Type::string;
       json.string_ = quoted();
-    } else {
-      json.kind_ = Kind::number;
-      json.number_ = take("true") ? 1 : take("false") ? 0 : number();
+    } else if (const bool holds = take("true"); holds || take("false")) {
+      json.type_ = Type::flag;
+      json.number_ = holds;
+    } else if (!take("null")) {
+      json.type_ = Type::number;
+      json.number_ = number();
     }
+    skip_space();
     return json;
   }
 
   std::string_view source_;
   size_t at_ = 0, values_ = 0;
+  bool strict_ = true;
 };
 
 Json Json::parse(std::string_view source) { return Parser(source).document(); }
 
+void Json::check(bool holds, const char* wanted) const {
+  require(holds, "field '", key_, "' is not ", wanted);
+}
+
 const Json& Json::operator[](const char* key) const {
   static const Json kAbsent;
-  require(null() || kind_ == Kind::object, "expected an object that holds '", key, "'");
-  for (const Json& item : items_) {
-    if (item.key_ == key) return item;
+  for (const Json& member : members()) {
+    if (member.key_ == key) return member;
   }
   return kAbsent;
 }
 
+const std::vector<Json>& Json::members() const {
+  check(null() || type_ == Type::object, "an object");
+  return items_;
+}
+
 const std::vector<Json>& Json::items() const {
-  require(null() || kind_ == Kind::array, "field '", key_, "' is not a list");
+  check(null() || type_ == Type::array, "a list");
   return items_;
 }
 
 const std::string& Json::string() const {
-  require(kind_ == Kind::string, "field '", key_, "' is missing or not a string");
+  check(type_ == Type::string, "a string");
   return string_;
 }
 
 float Json::real() const {
-  require(kind_ == Kind::number, "field '", key_, "' is missing or not a number");
-  return static_cast<float>(number_);
+  if (type_ == Type::number) return static_cast<float>(number_);
+  check(string_ == "inf" || string_ == "-inf" || string_ == "nan", "a number");
+  return std::strtof(string_.c_str(), nullptr);
 }
 
 i64 Json::integer(i64 low, i64 high) const {
-  require(kind_ == Kind::number && number_ == std::floor(number_) &&
+  require(type_ == Type::number && number_ == std::floor(number_) &&
               number_ >= static_cast<double>(low) && number_ <= static_cast<double>(high),
           "field '", key_, "' is not an integer from ", low, " to ", high);
   return static_cast<i64>(number_);
@@ -129,6 +178,11 @@ Dims Json::integers(i64 low, i64 high) const {
   Dims result;
   for (const Json& item : items()) result.push_back(item.integer(low, high));
   return result;
+}
+
+bool Json::flag() const {
+  check(null() || type_ == Type::flag, "true or false");
+  return number_ != 0;
 }
 
 }  // namespace sx

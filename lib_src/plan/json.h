@@ -12,24 +12,31 @@ namespace sx {
 // Accessors check the type and range, so callers may treat a document as untrusted.
 class Json {
  public:
+  // Also takes the bare Infinity and NaN of format 1, and then says that it is not `strict`.
   static Json parse(std::string_view source);
 
-  bool null() const { return kind_ == Kind::null; }
-  const Json& operator[](const char* key) const;  // null where the key is absent
-  const std::vector<Json>& items() const;         // empty for null
+  bool strict() const { return strict_; }  // of a whole document
+  bool null() const { return type_ == Type::null; }
+  const std::string& key() const { return key_; }  // of a member, or of the list that holds an item
+  const Json& operator[](const char* key) const;   // null where the key is absent
+  const std::vector<Json>& members() const;        // empty for null
+  const std::vector<Json>& items() const;          // empty for null
   const std::string& string() const;
-  float real() const;
+  float real() const;  // a number, "inf", "-inf" or "nan"
   i64 integer(i64 low = -kLimit, i64 high = kLimit) const;
   Dims integers(i64 low = -kLimit, i64 high = kLimit) const;
-  bool flag() const { return !null() && integer(0, 1); }
+  bool flag() const;  // false for null
 
   static constexpr i64 kLimit = 0x7fffffff;
 
  private:
-  enum class Kind { null, number, string, array, object };
+  enum class Type : char { null, flag, number, string, array, object };
   class Parser;
 
-  Kind kind_ = Kind::null;
+  void check(bool holds, const char* wanted) const;
+
+  Type type_ = Type::null;
+  bool strict_ = true;
   double number_ = 0;
   std::string string_, key_;
   std::vector<Json> items_;

@@ -1,66 +1,135 @@
 #include "plan/plan.h"
 
 #include <algorithm>
-#include <map>
+
+#include "plan/kind.h"
 
 namespace sx {
 namespace {
 
-constexpr i64 kFormat = 1;
+constexpr i64 kFormat = 2;
 constexpr size_t kMaxPlanBytes = 64 << 20;
+constexpr int kMaxValues = 1'000'000;
 // Constants are evaluated recursively; a longer derivation runs on every call instead.
 constexpr int kMaxConstantDepth = 64;
 
+#define SX_COUNT(name) +1
+constexpr int kBinaryFunctions = 0 SX_BINARY_FUNCTIONS(SX_COUNT);
+#undef SX_COUNT
+
+constexpr std::pair<const char*, Links Step::*> kChains[] = {{"pre", &Step::pre},
+                                                             {"post", &Step::post},
+                                                             {"inner", &Step::inner},
+                                                             {"middle", &Step::middle},
+                                                             {"folded", &Step::folded}};
+
 Link parse_link(const Json& json, int values) {
-#define SX_ENTRY(name) {#name, kernels::Fn::name},
-  static const std::map<std::string, kernels::Fn> kFunctions = {SX_BINARY_FUNCTIONS(SX_ENTRY)
-                                                                    SX_UNARY_FUNCTIONS(SX_ENTRY)};
-#undef SX_ENTRY
-  const auto found = kFunctions.find(json["fn"].string());
-  require(found != kFunctions.end(), "unknown function '", json["fn"].string(), "'");
+  Fields field(json);
   Link link;
-  link.fn = found->second;
-  if (!json["a"].null()) link.a = json["a"].real();
-  if (!json["b"].null()) link.b = json["b"].real();
-  if (!json["operand"].null())
-    link.operand = static_cast<int>(json["operand"].integer(0, values - 1));
-  if (!json["axis"].null()) link.axis = json["axis"].integer();
+  std::optional<float> a, b;
+  std::optional<i64> operand;
+  field("fn", link.fn, function_names());
+  field("a", a);
+  field("b", b);
+  field("operand", operand, 0, values - 1);
+  field("axis", link.axis);
+  field.finish();
+  require(!operand || static_cast<int>(link.fn) < kBinaryFunctions, json["fn"].string(),
+          " takes no operand");
+  link.a = a.value_or(0.f);
+  link.b = b.value_or(0.f);
+  link.operand = static_cast<int>(operand.value_or(kAbsent));
   return link;
 }
 
-Links parse_links(const Json& json, int values) {
-  require(json.items().size() <= kernels::kMaxLinks, "a step has too many fused functions");
-  Links links;
-  for (const Json& item : json.items()) links.push_back(parse_link(item, values));
-  return links;
+void parse_inputs(const Json& list, Step& step) {
+  for (const Json& input : list.items()) {
+    step.inputs.push_back(input.null() ? kAbsent
+                                       : static_cast<int>(input.integer(0, step.value - 1)));
+  }
+  if (!step.declared) return;  // TRANSITION
+  const Kind& kind = *step.declared;
+  require(kind.repeats_input || step.inputs.size() <= kind.inputs.size(), "it takes at most ",
+          kind.inputs.size(), " inputs");
+  for (size_t index = 0; index < std::max(step.inputs.size(), kind.inputs.size()); ++index) {
+    if (!kind.input(index).optional) step.input(index);
+  }
 }
 
-Step parse_step(const Json& json, int value) {
-  Step step;
-  step.kind = json["kind"].string();
-  step.label = json["nodes"].items().empty() ? step.kind : json["nodes"].items()[0].string();
-  for (const Json& input : json["inputs"].items()) {
-    step.inputs.push_back(input.null() ? kAbsent : static_cast<int>(input.integer(0, value - 1)));
+void parse_chains(Fields& field, Step& step) {
+  for (const auto& [name, chain] : kChains) {
+    const std::vector<Json>& links = field.optional(name).items();
+    if (step.declared) {  // TRANSITION
+      const std::vector<std::string>& applied = step.declared->chains;
+      require(links.empty() || std::count(applied.begin(), applied.end(), name),
+              "it has no chain '", name, "'");
+    }
+    require(links.size() <= kernels::kMaxLinks, "it has too many fused functions");
+    for (const Json& link : links) (step.*chain).push_back(parse_link(link, step.value));
   }
-  step.attrs = json["attrs"];
-  step.pre = parse_links(json["pre"], value);
-  step.post = parse_links(json["post"], value);
-  step.inner = parse_links(json["inner"], value);
-  step.middle = parse_links(json["middle"], value);
+}
+
+Step parse_step(const Json& json, int index, int value) {
+  Fields field(json);
+  Step step;
+  std::vector<std::string> nodes;
+  field("kind", step.kind);
+  field("nodes", nodes);
+  step.label = nodes.empty() ? step.kind : nodes[0];
+  step.index = index;
   step.value = value;
+  try {
+    step.declared = find_kind(step.kind);
+    step.attrs = field.optional("attrs");
+    if (step.declared) step.attributes = step.declared->parse(step.attrs);  // TRANSITION
+    parse_inputs(field.optional("inputs"), step);
+    parse_chains(field, step);
+    std::optional<i64> results;
+    field("results", results, 1, step.declared && step.declared->several_results ? kMaxValues : 1);
+    step.results = static_cast<int>(results.value_or(1));
+    field.finish();
+  } catch (const std::runtime_error& error) {
+    fail(step.kind, " '", step.label, "': ", error.what());
+  }
   return step;
 }
 
-void parse_options(const Json& options, Plan& plan) {
-  const std::string& layout = options["layout"].string();
-  require(layout == "auto" || layout == "nhwc" || layout == "blocked", "unknown layout ", layout);
-  if (layout != "auto") plan.layout = layout == "nhwc" ? Layout::nhwc : Layout::blocked;
-  plan.winograd = options["winograd"].flag();
-  plan.tuned = options["tuned"].flag();
-  plan.threads = static_cast<int>(options["threads"].integer(0, 1024));
+void parse_options(const Json& json, Plan& plan) {
+  Fields field(json);
+  field("layout", plan.layout, Fields::Names{"auto", "nhwc", "blocked"});
+  field("winograd", plan.winograd);
+  field("tuned", plan.tuned);
+  plan.threads = static_cast<int>(field.required("threads").integer(0, 1024));
+  field.finish();
+}
+
+void add_input(const Json& json, Plan& plan) {
+  Fields field(json);
+  field("name", plan.input_names.emplace_back());
+  plan.constant.push_back(field.optional("weight").flag());
+  field.finish();
+}
+
+void add_tensor(const Json& json, Plan& plan) {
+  Fields field(json);
+  std::optional<std::string> name;
+  FrozenTensor& tensor = plan.frozen.emplace_back();
+  field("name", name);
+  field("offset", tensor.offset, 0, kMaxElements);
+  field("shape", tensor.dims, 0);
+  plan.constant.push_back(true);
+  field.finish();
 }
 
 }  // namespace
+
+const std::vector<const char*>& function_names() {
+#define SX_NAME(name) #name,
+  static const auto* const kNames =
+      new std::vector<const char*>{SX_BINARY_FUNCTIONS(SX_NAME) SX_UNARY_FUNCTIONS(SX_NAME)};
+#undef SX_NAME
+  return *kNames;
+}
 
 int Step::input(size_t index) const {
   require(has(index), "input ", index, " is missing");
@@ -69,8 +138,8 @@ int Step::input(size_t index) const {
 
 std::vector<int> Step::reads() const {
   std::vector<int> values = inputs;
-  for (const Links* links : {&pre, &post, &inner, &middle}) {
-    for (const Link& link : *links) values.push_back(link.operand);
+  for (const auto& [name, chain] : kChains) {
+    for (const Link& link : this->*chain) values.push_back(link.operand);
   }
   values.erase(std::remove(values.begin(), values.end(), kAbsent), values.end());
   return values;
@@ -79,30 +148,36 @@ std::vector<int> Step::reads() const {
 Plan::Plan(std::string_view source) {
   require(source.size() <= kMaxPlanBytes, "the plan is larger than ", kMaxPlanBytes, " bytes");
   const Json json = Json::parse(source);
-  const i64 format = json["format"].integer(1);
-  require(format == kFormat, "the plan has format ", format, ", newer than this release's ",
+  Fields field(json);
+  const i64 format = field.required("format").integer(1);
+  require(format <= kFormat, "the plan has format ", format, ", newer than this release's ",
           kFormat, "; upgrade subgraph_ext");
-  parse_options(json["options"], *this);
-  for (const Json& input : json["inputs"].items()) {
-    input_names.push_back(input["name"].string());
-    constant.push_back(input["weight"].flag());
-  }
-  for (const Json& tensor : json["tensors"].items()) {
-    frozen.push_back({tensor["offset"].integer(0, kMaxElements), tensor["shape"].integers(0)});
-    constant.push_back(true);
-  }
+  require(format == 1 || json.strict(), "the plan holds Infinity or NaN, which JSON does not have");
+  inputs_as_float = format == 1;
+  parse_options(field.required("options"), *this);
+  for (const Json& input : field.optional("inputs").items()) add_input(input, *this);
+  for (const Json& tensor : field.optional("tensors").items()) add_tensor(tensor, *this);
+  add_steps(field.optional("steps"));
+  for (i64 value : field.required("outputs").integers(0, values() - 1))
+    outputs.push_back(static_cast<int>(value));
+  field.finish();
+}
+
+void Plan::add_steps(const Json& list) {
   std::vector<int> depths(constant.size());
-  for (const Json& item : json["steps"].items()) {
-    steps.push_back(parse_step(item, values()));
+  for (const Json& item : list.items()) {
+    const Step& step =
+        steps.emplace_back(parse_step(item, static_cast<int>(steps.size()), values()));
+    require(values() + step.results <= kMaxValues, "the plan has more than ", kMaxValues,
+            " values");
     int depth = 1;
-    for (int value : steps.back().reads()) {
+    for (int value : step.reads()) {
       depth = std::max(depth, constant[value] ? depths[value] + 1 : kMaxConstantDepth + 1);
     }
-    depths.push_back(depth);
-    constant.push_back(depth <= kMaxConstantDepth);
+    depths.insert(depths.end(), step.results, depth);
+    constant.insert(constant.end(), step.results, depth <= kMaxConstantDepth);
+    producers_.insert(producers_.end(), step.results, step.index);
   }
-  for (i64 value : json["outputs"].integers(0, values() - 1))
-    outputs.push_back(static_cast<int>(value));
 }
 
 }  // namespace sx

@@ -1,16 +1,20 @@
-// A plan as Python wrote it (docs/formats.md). Parsing checks every index; what depends on shapes
-// is checked when a program is built.
+// A plan as Python wrote it (docs/formats.md). Parsing checks every key, attribute and index; what
+// depends on shapes and dtypes is checked when a program is built.
 #pragma once
 
+#include <any>
+#include <optional>
 #include <string_view>
 
-#include "kernels/api.h"
+#include "kernels/links.h"
 #include "plan/json.h"
 #include "plan/tensor.h"
 
 namespace sx {
 
 constexpr int kAbsent = -1;
+
+struct Kind;
 
 struct Link {
   kernels::Fn fn;
@@ -21,14 +25,25 @@ struct Link {
 
 using Links = std::vector<Link>;
 
+// In the order of kernels::Fn.
+const std::vector<const char*>& function_names();
+
 struct Step {
   std::string kind, label;
+  const Kind* declared = nullptr;
   std::vector<int> inputs;
   Json attrs;
+  std::any attributes;
   Links pre, post;      // applied to the first input, and to the result
   Links inner, middle;  // attention: before and after its softmax; excite: after its first layer
-  int value;            // the result
+  Links folded;         // a layer: the functions that its scale and bias stand for
+  int index = 0;        // among the plan's steps
+  int value = 0, results = 1;  // the first result, and how many follow in a row
 
+  template <class Attributes>
+  const Attributes& as() const {
+    return std::any_cast<const Attributes&>(attributes);
+  }
   bool has(size_t input) const { return input < inputs.size() && inputs[input] != kAbsent; }
   int input(size_t index) const;
   std::vector<int> reads() const;
@@ -48,7 +63,7 @@ struct Plan {
   int first_step() const { return static_cast<int>(input_names.size() + frozen.size()); }
   int values() const { return static_cast<int>(constant.size()); }
   const Step* producer(int value) const {
-    return value < first_step() ? nullptr : &steps[value - first_step()];
+    return value < first_step() ? nullptr : &steps[producers_[value - first_step()]];
   }
 
   std::vector<std::string> input_names;
@@ -57,9 +72,15 @@ struct Plan {
   std::vector<int> outputs;
   std::vector<bool> constant;  // by value: weights, and what follows from them alone
 
+  bool inputs_as_float = false;  // format 1 has no dtypes, and takes each input as float32
   Layout layout = Layout::automatic;
   bool winograd = true, tuned = false;
   int threads = 0;
+
+ private:
+  void add_steps(const Json& list);
+
+  std::vector<int> producers_;
 };
 
 }  // namespace sx

@@ -113,7 +113,7 @@ def test_a_plan_that_does_not_match_its_hash():
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda plan: plan.update(format=2), "format 2, newer"),
+        (lambda plan: plan.update(format=3), "format 3, newer"),
         (lambda plan: plan.update(outputs=[999]), "not an integer from 0"),
         (lambda plan: plan.update(outputs=[0]), "MXNet expects"),
         (lambda plan: plan.update(outputs=[]), "gives 0 outputs"),

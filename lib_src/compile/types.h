@@ -1,0 +1,20 @@
+// The shape and dtype of every value of a plan, for one call.
+#pragma once
+
+#include "plan/kind.h"
+
+namespace sx {
+
+struct Call;
+
+struct ValueTypes {
+  std::vector<Dims> dims, before_post;
+  std::vector<DType> dtypes;
+};
+
+ValueTypes infer_types(const Plan& plan, const Call& call);
+
+// A tensor for each of the step's results.
+std::vector<Tensor> build_results(const Step& step, Builder& builder);
+
+}  // namespace sx

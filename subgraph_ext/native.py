@@ -81,11 +81,13 @@ def cache_info() -> dict[str, Any]:
 
 
 def _cache_key(model: str, threads: int, *numbers: int) -> dict[str, Any]:
-    shapes = []
+    shapes, dtypes = [], []
     while numbers:
-        shapes.append(list(numbers[1 : numbers[0] + 1]))
-        numbers = numbers[numbers[0] + 1 :]
-    return {"model": model, "threads": threads, "shapes": shapes}
+        dtype, rank = numbers[:2]
+        dtypes.append(DTYPES[dtype])
+        shapes.append(list(numbers[2 : 2 + rank]))
+        numbers = numbers[2 + rank :]
+    return {"model": model, "threads": threads, "shapes": shapes, "dtypes": dtypes}
 
 
 def set_cache_capacity(capacity: int) -> None:
@@ -146,12 +148,30 @@ class Runner:
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         arrays = _arrays([*inputs, *self._frozen])
-        shapes = _call("sx_region_shapes", self._handle, *arrays).splitlines()
-        outputs = [np.empty([int(size) for size in line.split()], np.float32) for line in shapes]
+        types = map(str.split, _call("sx_region_types", self._handle, *arrays).splitlines())
+        outputs = [np.empty([int(size) for size in shape], dtype) for dtype, *shape in types]
         _call("sx_region_run", self._handle, *arrays, *_arrays(outputs))
         return outputs
 
-    def profile(self, inputs: Sequence[np.ndarray], repeats: int, algorithm: str = "") -> Any:
-        """Each operation's kernel and median time. With no repeats, nothing runs."""
+    def profile(
+        self, inputs: Sequence[np.ndarray], repeats: int, algorithm: str = "", pieces: bool = False
+    ) -> Any:
+        """A row for each step or fused group, with median times. With no repeats, nothing runs.
+
+        With `pieces`, one thread runs everything, and times each piece of each thread's share.
+        """
         arrays = _arrays([*inputs, *self._frozen])
-        return json.loads(_call("sx_region_profile", self._handle, *arrays, algorithm, repeats))
+        report = json.loads(
+            _call("sx_region_profile", self._handle, *arrays, algorithm, repeats, pieces)
+        )
+        report["operations"] = [
+            {**operation, "step": row["steps"][-1] if row["steps"] else 2**31}
+            for row in report["rows"]
+            for operation in row["operations"]
+        ]
+        report["choices"] = [
+            [each["steps"][0], each["key"], each["algorithm"]]
+            for each in report["decisions"]
+            if len(each["steps"]) == 1
+        ]
+        return report

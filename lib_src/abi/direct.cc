@@ -46,9 +46,13 @@ SX_EXPORT std::uint64_t sx_hash(const void* data, size_t size) { return hash_byt
 
 SX_EXPORT const char* sx_describe() {
   return answer([] {
+    std::string groups;
+    for (const GroupKind* kind : group_kinds())
+      groups += text(groups.empty() ? "" : ",", '"', kind->name, '"');
     const dnnl::version_t& version = *dnnl::version();
     return text(R"({"abi":11,"onednn":")", version.major, '.', version.minor, '.', version.patch,
-                R"(","isa":")", cpu_kernels().name, R"(","threads":)", default_threads(), '}');
+                R"(","isa":")", cpu_kernels().name, R"(","threads":)", default_threads(),
+                R"(,"groups":[)", groups, "]}");
   });
 }
 
@@ -80,11 +84,12 @@ SX_EXPORT const char* sx_region_close(Region* region) {
   return answer([&] { delete region; });
 }
 
-SX_EXPORT const char* sx_region_shapes(Region* region, const Array* inputs, size_t count) {
+SX_EXPORT const char* sx_region_types(Region* region, const Array* inputs, size_t count) {
   return answer([&] {
     std::string lines;
-    for (const Dims& dims : region->output_shapes({inputs, count})) {
-      for (i64 size : dims) lines += text(size, ' ');
+    for (const auto& [dtype, dims] : region->output_types({inputs, count})) {
+      lines += dtype_name(dtype);
+      for (i64 size : dims) lines += ' ' + std::to_string(size);
       lines += '\n';
     }
     return lines;
@@ -97,8 +102,8 @@ SX_EXPORT const char* sx_region_run(Region* region, const Array* inputs, size_t 
 }
 
 SX_EXPORT const char* sx_region_profile(Region* region, const Array* inputs, size_t count,
-                                        const char* algorithm, int repeats) {
-  return answer([&] { return region->profile({inputs, count}, algorithm, repeats); });
+                                        const char* algorithm, int repeats, int by_piece) {
+  return answer([&] { return region->profile({inputs, count}, algorithm, repeats, by_piece); });
 }
 
 }  // namespace sx

@@ -1,56 +1,32 @@
 #include "compile/builder.h"
 
-#include "platform/cpu.h"
+#include "compile/arena.h"
+#include "runtime/checking.h"
+
 namespace sx {
 namespace {
 
 constexpr i64 kOperationBytes = 2 << 10, kPrimitiveBytes = 64 << 10;
-// Below this much work, waking a second thread costs more than it saves.
-constexpr double kFlopsForTeam = 1e6;
-constexpr i64 kElementsForTeam = 1 << 16;
+// A program that takes less is over before a sleeping helper could join it.
+constexpr double kNanosecondsForHelpers = 20e3;
 constexpr int kMaxJoinDepth = 256;
+
+Order plain_order_of(const Dims& dims) { return plain_order(static_cast<i64>(dims.size())); }
 
 }  // namespace
 
 std::unique_ptr<Program> build_program(const BuildRequest& request) {
-  const Plan& plan = request.plan;
-  Builder::AllShapes shapes;
-  shapes.final = infer_shapes(plan, request.call, &shapes.before_post);
+  const ShapedPlan shaped(request);
   const std::lock_guard<std::mutex> lock(request.shared.mutex);
   for (auto at = request.shared.by_key.begin(); at != request.shared.by_key.end();) {
     at = at->second.expired() ? request.shared.by_key.erase(at) : std::next(at);
   }
-  Builder builder(request, shapes);
-  builder.plan_lifetimes();
+  Builder builder(shaped);
   builder.plan_homes();
-  for (const Step& step : plan.steps) {
-    if (!plan.constant[step.value]) builder.build_step(step);
-  }
-  builder.now_ = static_cast<int>(plan.steps.size());
-  for (size_t index = 0; index < plan.outputs.size(); ++index) builder.write_output(index);
+  for (const Group& group : group_steps(shaped, builder.program_->choices)) builder.build(group);
+  builder.program_->rows.emplace_back();
+  for (size_t index = 0; index < request.plan.outputs.size(); ++index) builder.write_output(index);
   return builder.finish();
-}
-
-bool prefers_own_kernels(const Plan& plan) {
-  return plan.layout == Layout::automatic && cpu_kernels().lanes >= 8;
-}
-
-Builder::Builder(const BuildRequest& request, const AllShapes& shapes)
-    : request(request), shapes_(shapes) {}
-
-void Builder::plan_lifetimes() {
-  const Plan& plan = request.plan;
-  for (const Step& step : plan.steps) {
-    for (int value : step.reads()) {
-      last_use_[value] = step.value - plan.first_step();
-      const auto [entry, is_first] = only_reader_.emplace(value, &step);
-      if (!is_first || !step.has(0) || step.inputs[0] != value) entry->second = nullptr;
-    }
-  }
-  for (int value : plan.outputs) {
-    last_use_[value] = static_cast<int>(plan.steps.size());
-    only_reader_[value] = nullptr;
-  }
 }
 
 void Builder::plan_homes() {
@@ -62,7 +38,7 @@ void Builder::plan_homes() {
         resolve_axis(step.attrs["axis"].integer(), static_cast<i64>(dims(step.value).size()));
     i64 begin = 0;
     for (int value : step.inputs) {
-      if (depths[value] < kMaxJoinDepth &&
+      if (depths[value] < kMaxJoinDepth && type(value) == type(step.value) &&
           homes_.emplace(value, Home{step.value, kAbsent, axis, begin}).second) {
         depths[step.value] = std::max(depths[step.value], depths[value] + 1);
       }
@@ -74,53 +50,66 @@ void Builder::plan_homes() {
   }
 }
 
-void Builder::build_step(const Step& step) {
-  step_ = &step;
-  now_ = step.value - request.plan.first_step();
-  const Dims& wanted = dims(step.value);
-  Tensor tensor;
+void Builder::build(const Group& group) {
+  const Step& step = *(step_ = group.steps.back());
+  Row& row = program_->rows.emplace_back();
+  for (const Step* member : group.steps) row.steps.push_back(member->index);
+  if (group.kind) row.group = group.kind->name;
   try {
-    if (elements(wanted) == 0) {
-      tensor = fresh(wanted, plain_order(static_cast<i64>(wanted.size())));
-    } else {
-      for (int value : step.reads()) {
-        require(step.kind == "concat" || elements(dims(value)) > 0, "an input is empty");
-      }
-      tensor = step_kind(step.kind).build(step, *this);
-      require(tensor.dims == wanted, "the result has shape ", tensor.dims, ", not ", wanted);
+    bool any_elements = false;
+    for (int value = step.value; value < step.value + step.results; ++value) {
+      any_elements |= elements(dims(value)) > 0;
     }
+    if (!any_elements) {
+      for (int value = step.value; value < step.value + step.results; ++value)
+        values_[value] = fresh(dims(value), plain_order_of(dims(value)), type(value));
+      return;
+    }
+    for (const Step* member : group.steps) {
+      for (int value : member->reads())
+        require(step.kind == "concat" || elements(dims(value)) > 0, "an input is empty");
+    }
+    const std::vector<Tensor> results = group.kind
+                                            ? std::vector{group.kind->build(group.steps, *this)}
+                                            : build_results(step, *this);
+    require(static_cast<int>(results.size()) == step.results, "it gave ", results.size(),
+            " results, not ", step.results);
+    for (int index = 0; index < step.results; ++index)
+      keep_result(step.value + index, results[index]);
   } catch (const std::exception& error) {
     fail(step.kind, " '", step.label, "': ", error.what());
   }
-  if (tensor.place) keep_alive(tensor, step.value);
-  values_[step.value] = tensor;
+}
+
+void Builder::keep_result(int value, const Tensor& tensor) {
+  require(tensor.dims == dims(value), "the result has shape ", tensor.dims, ", not ", dims(value));
+  require(tensor.type.dtype == type(value).dtype, "the result is ", dtype_name(tensor.type.dtype),
+          ", not ", dtype_name(type(value).dtype));
+  values_[value] = tensor;
 }
 
 void Builder::write_output(size_t index) {
   const Tensor from = stored(request.plan.outputs[index]);
   program_->output_dims.push_back(from.dims);
+  program_->output_dtypes.push_back(from.type.dtype);
   const Buffer& buffer = program_->buffers[from.place.buffer];
   const Order plain = plain_order(from.rank());
   if (buffer.kind == Buffer::Kind::output && buffer.index == index && is_dense(from, plain)) return;
-  const Place place = add_buffer({Buffer::Kind::output, {}, index, nullptr});
-  emit_copy(*this, from, dense_tensor(place, from.dims, plain));
+  const Place place = add_buffer({Buffer::Kind::output, index});
+  emit_copy(*this, from, dense_tensor(place, from.dims, plain, from.type));
 }
 
 std::unique_ptr<Program> Builder::finish() {
-  std::vector<Lifetime*> lifetimes;
-  for (Buffer& buffer : program_->buffers) {
-    if (buffer.kind == Buffer::Kind::arena) lifetimes.push_back(&buffer.lifetime);
-  }
-  program_->arena_floats = place_in_arena(lifetimes);
-  program_->peak_alive_floats = peak_alive(lifetimes);
-  double flops = 0;
-  bool large = false;
+  lay_out_arena(*program_);
+  double nanoseconds = 0;
   for (const Operation& operation : program_->operations) {
-    flops += operation.flops;
-    large |= operation.starts_threads;
+    nanoseconds += operation.nanoseconds();
+    program_->has_primitives |= operation.starts_threads;
   }
-  for (const auto& [value, tensor] : values_) large |= elements(tensor.dims) >= kElementsForTeam;
-  program_->threads = large || flops >= kFlopsForTeam ? threads() : 1;
+  for (Operation& operation : program_->operations) {
+    if (nanoseconds < kNanosecondsForHelpers) operation.width = 1;
+    if (operation.width > 1 || operation.starts_threads) program_->threads = threads();
+  }
   return std::move(program_);
 }
 
@@ -129,26 +118,25 @@ Place Builder::add_buffer(Buffer buffer) {
   return {static_cast<int>(program_->buffers.size()) - 1, 0};
 }
 
-void Builder::keep_alive(const Tensor& tensor, int value) {
-  int& last = program_->buffers[tensor.place.buffer].lifetime.last;
-  last = std::max({last, now_, last_use_[value]});
-}
-
 Tensor Builder::stored(int value) {
   if (const auto found = values_.find(value); found != values_.end()) return found->second;
   const Plan& plan = request.plan;
   const size_t index = value, inputs = plan.input_names.size();
   Place place;
   if (index < inputs) {
-    place = add_buffer({Buffer::Kind::input, {}, index, nullptr});
+    const int given = request.call.inputs[index].dtype;
+    require(given == type(value).dtype, "input '", plan.input_names[index], "' is ",
+            dtype_name(given), ", but was compiled as ", dtype_name(type(value).dtype));
+    place = add_buffer({Buffer::Kind::input, index});
   } else if (value < plan.first_step()) {
-    place = add_buffer({Buffer::Kind::frozen, {}, 0, nullptr});
-    place.offset = plan.frozen[index - inputs].offset;
+    place = add_buffer({Buffer::Kind::frozen});
+    place.offset = plan.frozen[index - inputs].offset * i64{sizeof(float)};
   } else {
+    require(is_constant(value), "value ", value, " is read before it is computed");
     place = owned(constant(value).owner);
   }
   return values_[value] =
-             dense_tensor(place, dims(value), plain_order(static_cast<i64>(dims(value).size())));
+             dense_tensor(place, dims(value), plain_order_of(dims(value)), type(value));
 }
 
 Tensor Builder::strided(int value) {
@@ -166,24 +154,23 @@ Tensor Builder::dense(int value, const Order& order) {
   if (is_dense(tensor, order)) return tensor;
   const auto found = converted_.find(value);
   if (found != converted_.end() && is_dense(found->second, order)) return found->second;
-  const Tensor copy = copied(tensor, order);
-  keep_alive(copy, value);
-  return converted_[value] = copy;
+  return converted_[value] = copied(tensor, order);
 }
 
 Tensor Builder::copied(const Tensor& tensor, const Order& order) {
-  const Tensor copy = fresh(tensor.dims, order);
+  const Tensor copy = fresh(tensor.dims, order, tensor.type);
   emit_copy(*this, tensor, copy);
   return copy;
 }
 
-Tensor Builder::fresh(const Dims& dims, const Order& order) {
-  return dense_tensor(scratch(elements(dims)), dims, order);
+Tensor Builder::fresh(const Dims& dims, const Order& order, Type type) {
+  return dense_tensor(buffer(elements(dims) * size_of(type.dtype)), dims, order, type);
 }
 
-Place Builder::scratch(i64 floats) {
+Place Builder::buffer(i64 bytes) {
+  require(bytes >= 0 && bytes <= 8 * kMaxElements, "a buffer of ", bytes, " bytes is too large");
   return add_buffer(
-      {Buffer::Kind::arena, {round_up(elements({floats}), 16), now_, now_}, 0, nullptr});
+      {Buffer::Kind::arena, 0, nullptr, round_up(bytes, 64) + MemoryCheck::guard_bytes()});
 }
 
 std::optional<Tensor> Builder::home_of(int value, const Order& order) {
@@ -192,10 +179,9 @@ std::optional<Tensor> Builder::home_of(int value, const Order& order) {
   const Home& home = found->second;
   const Dims& shape = dims(value);
   if (home.output != kAbsent) {
-    if (!is_dense(dense_tensor({}, shape, plain_order(static_cast<i64>(shape.size()))), order))
-      return std::nullopt;
+    if (!is_dense(dense_tensor({}, shape, plain_order_of(shape)), order)) return std::nullopt;
     const size_t index = home.output;
-    return dense_tensor(add_buffer({Buffer::Kind::output, {}, index, nullptr}), shape, order);
+    return dense_tensor(add_buffer({Buffer::Kind::output, index}), shape, order, type(value));
   }
   return sliced(joined_buffer(home.joined, order), home.axis, home.begin, shape[home.axis]);
 }
@@ -203,69 +189,33 @@ std::optional<Tensor> Builder::home_of(int value, const Order& order) {
 Tensor Builder::joined_buffer(int value, const Order& order) {
   if (const auto found = joined_.find(value); found != joined_.end()) return found->second;
   const std::optional<Tensor> home = home_of(value, order);
-  const Tensor tensor = home ? *home : fresh(dims(value), order);
-  keep_alive(tensor, value);
-  int& last = program_->buffers[tensor.place.buffer].lifetime.last;
-  last = std::max(last, value - request.plan.first_step());
-  return joined_[value] = tensor;
+  return joined_[value] = home ? *home : fresh(dims(value), order, type(value));
 }
 
 Tensor Builder::joined(const Order& order) {
   return step_->post.empty() ? joined_buffer(step_->value, order)
-                             : fresh(dims_before_post(), order);
+                             : fresh(dims_before_post(), order, type(step_->value));
 }
 
-Tensor Builder::result(const Order& order, const Tensor* reusable) {
+Tensor Builder::result(const Order& order, Type type) {
   const Dims& shape = dims_before_post();
-  if (shape == dims(step_->value) && !order.empty()) {
+  if (shape == dims(step_->value) && type == this->type(step_->value) && !order.empty()) {
     const std::optional<Tensor> home = home_of(step_->value, order);
     if (home && row_stride(*home, order)) return *home;
   }
-  if (reusable && reusable->dims == shape && is_dense(*reusable, order) &&
-      can_overwrite(*reusable)) {
-    return dense_tensor(reusable->place, shape, order);
-  }
   // Pixels a large power of two apart would compete for a few cache sets in our convolutions.
-  const Step* reader = only_reader(step_->value);
+  const Step* reader = shaped_.only_reader(step_->value);
   if (reader && reader->kind == "conv" && prefers_own_kernels(request.plan) &&
       order == channels_last(4) && shape[1] % 128 == 0) {
-    return sliced(fresh({shape[0], shape[1] + 16, shape[2], shape[3]}, order), 1, 0, shape[1]);
+    const i64 channels = shape[1] + 64 / size_of(type.dtype);
+    return sliced(fresh({shape[0], channels, shape[2], shape[3]}, order, type), 1, 0, shape[1]);
   }
-  return fresh(shape, order);
+  return fresh(shape, order, type);
 }
 
-Tensor Builder::dense_result(const Order& order) {
-  const Tensor tensor = result(order);
-  return is_dense(tensor, order) ? tensor : fresh(tensor.dims, order);
-}
-
-bool Builder::can_overwrite(const Tensor& tensor) const {
-  const Buffer& buffer = program_->buffers[tensor.place.buffer];
-  if (buffer.kind != Buffer::Kind::arena || buffer.lifetime.last > now_) return false;
-  int readers = 0;
-  for (int value : step_->reads()) {
-    bool reads_buffer = false;
-    for (const auto* tensors : {&values_, &converted_}) {
-      const auto found = tensors->find(value);
-      reads_buffer |= found != tensors->end() && found->second.place.buffer == tensor.place.buffer;
-    }
-    readers += reads_buffer;
-  }
-  return readers <= 1;
-}
-
-const Step* Builder::only_reader(int value) const {
-  const auto found = only_reader_.find(value);
-  return found == only_reader_.end() ? nullptr : found->second;
-}
-
-Tensor Builder::defer(const Step& later) {
-  const int input = step_->input(0);
-  last_use_[input] = std::max(last_use_[input], later.value - request.plan.first_step());
-  if (const Tensor tensor = stored(input); tensor.place) keep_alive(tensor, input);
-  if (const auto copy = converted_.find(input); copy != converted_.end())
-    keep_alive(copy->second, input);
-  return {{}, dims(step_->value), {}};
+Tensor Builder::dense_result(const Order& order, Type type) {
+  const Tensor tensor = result(order, type);
+  return is_dense(tensor, order) ? tensor : fresh(tensor.dims, order, type);
 }
 
 Builder::Constant Builder::constant(int value) {
@@ -275,19 +225,21 @@ Builder::Constant Builder::constant(int value) {
   if (index < inputs) return {static_cast<const float*>(request.call.inputs[index].data), nullptr};
   const Step* step = plan.producer(value);
   if (!step) return {request.call.frozen + plan.frozen[index - inputs].offset, nullptr};
-  const auto block = shared_block(text("value ", value), [&] { return evaluate(*step); });
+  const auto block = shared_block(text("value ", value), [&] { return evaluate(*step, value); });
   return {block->data(), block};
 }
 
-std::shared_ptr<Block> Builder::evaluate(const Step& step) {
-  Builder inner(request, shapes_);
-  for (int value : step.reads()) inner.last_use_[value] = step.value;
-  inner.build_step(step);
-  const Tensor& from = inner.values_[step.value];
-  const auto block = std::make_shared<Block>(elements(from.dims));
-  emit_copy(inner, from, dense_tensor(inner.owned(block), from.dims, plain_order(from.rank())));
+std::shared_ptr<Block> Builder::evaluate(const Step& step, int value) {
+  Builder inner(shaped_);
+  inner.build({nullptr, {&step}});
+  const Tensor& from = inner.values_[value];
+  const auto block = std::make_shared<Block>(elements(from.dims) * from.element_bytes());
+  emit_copy(inner, from,
+            dense_tensor(inner.owned(block), from.dims, plain_order(from.rank()), from.type));
   const std::unique_ptr<Program> program = inner.finish();
-  program->run(request.call, Block(program->arena_floats).data());
+  Call call = request.call;
+  call.outputs = {};
+  program->run(call, Block(program->arena_bytes).data<char>());
   return block;
 }
 
@@ -301,30 +253,46 @@ std::shared_ptr<Block> Builder::shared_block(const std::string& key,
   return block;
 }
 
-Place Builder::packed(const std::string& key, i64 floats, const std::function<void(float*)>& fill) {
-  return owned(shared_block(text(key, ' ', floats), [&] {
-    const auto block = std::make_shared<Block>(elements({floats}));
-    fill(block->data());
+Place Builder::packed_bytes(const std::string& key, i64 bytes,
+                            const std::function<void(const Block&)>& fill) {
+  return owned(shared_block(key + ' ' + std::to_string(bytes), [&] {
+    const auto block = std::make_shared<Block>(bytes);
+    fill(*block);
     return block;
   }));
 }
 
 Place Builder::owned(std::shared_ptr<Block> block) {
-  return add_buffer({Buffer::Kind::owned, {}, 0, std::move(block)});
+  return add_buffer({Buffer::Kind::owned, 0, std::move(block)});
 }
 
-void Builder::emit(std::string kernel, double flops,
-                   std::function<void(const Frame&, const Team&)> run) {
+void Builder::emit(Operation operation, Operation::Body body) {
+  for (const Operation::Use& use : operation.uses) {
+    const Buffer::Kind kind = program_->buffers[use.buffer].kind;
+    require(!use.writes || (kind != Buffer::Kind::input && kind != Buffer::Kind::frozen),
+            "the operation '", operation.kernel, "' would write to an input");
+  }
   account(kOperationBytes);
-  program_->operations.push_back({now_, std::move(kernel), flops, false, std::move(run)});
+  operation.body = std::move(body);
+  operation.row = static_cast<int>(program_->rows.size()) - 1;
+  operation.width = width_for(operation.nanoseconds(), operation.task_count, threads());
+  if (operation.scratch_bytes) {
+    operation.scratch_place = buffer(operation.width * operation.scratch_bytes);
+    operation.writes(operation.scratch_place);
+  }
+  program_->operations.push_back(std::move(operation));
 }
 
-void Builder::emit_primitive(std::string kernel, double flops,
-                             std::function<void(const Frame&)> run) {
+void Builder::emit_primitive(Operation operation, Operation::Body body) {
   account(kPrimitiveBytes);
-  emit(std::move(kernel), flops,
-       [run = std::move(run)](const Frame& frame, const Team&) { run(frame); });
-  program_->operations.back().starts_threads = true;
+  operation.tasks(1).starts_threads = true;
+  emit(std::move(operation), std::move(body));
+}
+
+void Builder::note_choice(std::string layer, std::string algorithm) {
+  Row& row = program_->rows.back();
+  row.algorithm = algorithm;
+  program_->choices.push_back({row.steps, std::move(layer), std::move(algorithm)});
 }
 
 }  // namespace sx

@@ -1,5 +1,4 @@
-// The shape of every value of a plan, for one call.
-#include "compile/builder.h"
+#include "compile/shapes.h"
 
 namespace sx {
 Dims after_links(Dims dims, const Links& links, const std::vector<Dims>& by_value) {

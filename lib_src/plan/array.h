@@ -5,8 +5,6 @@
 
 namespace sx {
 
-enum DType : int { kFloat32 = 0, kInt32 = 4, kInt64 = 6, kBool = 7 };  // MXNet's codes
-
 struct Array {
   void* data;
   const i64* shape;
@@ -19,6 +17,7 @@ struct Array {
     for (int axis = 0; axis < rank; ++axis) count *= shape[axis];
     return count;
   }
+  i64 bytes() const { return size() * size_of(dtype); }
 };
 
 struct Arrays {
@@ -29,11 +28,5 @@ struct Arrays {
   const Array* begin() const { return first; }
   const Array* end() const { return first + count; }
 };
-
-inline const char* dtype_name(int dtype) {
-  constexpr const char* kNames[] = {"float32", "float64", "float16", "uint8",
-                                    "int32",   "int8",    "int64",   "bool"};
-  return dtype >= 0 && dtype < 8 ? kNames[dtype] : "an unknown dtype";
-}
 
 }  // namespace sx

@@ -94,8 +94,8 @@ Order memory_order(const Tensor& tensor) {
   return order;
 }
 
-Tensor dense_tensor(Place place, const Dims& dims, const Order& order) {
-  Tensor tensor{place, dims, Dims(dims.size())};
+Tensor dense_tensor(Place place, const Dims& dims, const Order& order, Type type) {
+  Tensor tensor{place, dims, Dims(dims.size()), 0, type};
   i64 stride = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     tensor.strides[*axis] = stride;
@@ -110,7 +110,7 @@ bool is_dense(const Tensor& tensor, const Order& order) {
 
 bool same_view(const Tensor& a, const Tensor& b) {
   if (a.place.buffer != b.place.buffer || a.place.offset != b.place.offset) return false;
-  if (a.dims != b.dims || a.block != b.block) return false;
+  if (a.dims != b.dims || a.block != b.block || a.type != b.type) return false;
   for (i64 axis = 0; axis < a.rank(); ++axis) {
     if (a.dims[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
   }
@@ -136,7 +136,7 @@ std::optional<i64> row_stride(const Tensor& tensor, const Order& order) {
 }
 
 Tensor permuted(const Tensor& tensor, const Order& axes) {
-  Tensor result{tensor.place, {}, {}};
+  Tensor result{tensor.place, {}, {}, 0, tensor.type};
   for (i64 axis : axes) {
     result.dims.push_back(tensor.dims[axis]);
     result.strides.push_back(tensor.strides[axis]);
@@ -149,7 +149,7 @@ Tensor sliced(Tensor tensor, i64 axis, i64 begin, i64 count, i64 step) {
   require(count == 0 || (count > 0 && count <= tensor.dims[axis] && inside(begin) &&
                          inside(begin + (count - 1) * step)),
           "a slice of ", count, " from ", begin, " leaves axis ", axis, " of ", tensor.dims);
-  if (count > 0) tensor.place.offset += begin * tensor.strides[axis];
+  if (count > 0) tensor.place.offset += begin * tensor.strides[axis] * tensor.element_bytes();
   if (count > 1) tensor.strides[axis] *= step;
   tensor.dims[axis] = count;
   return tensor;
@@ -157,7 +157,7 @@ Tensor sliced(Tensor tensor, i64 axis, i64 begin, i64 count, i64 step) {
 
 Tensor broadcast(const Tensor& tensor, const Dims& dims) {
   require(broadcast_dims(tensor.dims, dims) == dims, tensor.dims, " does not broadcast to ", dims);
-  Tensor result{tensor.place, dims, Dims(dims.size())};
+  Tensor result{tensor.place, dims, Dims(dims.size()), 0, tensor.type};
   const i64 shift = result.rank() - tensor.rank();
   for (i64 axis = 0; axis < tensor.rank(); ++axis) {
     if (tensor.dims[axis] != 1) result.strides[axis + shift] = tensor.strides[axis];
@@ -167,7 +167,7 @@ Tensor broadcast(const Tensor& tensor, const Dims& dims) {
 
 std::optional<Tensor> reshaped(const Tensor& tensor, const Dims& dims) {
   require(elements(tensor.dims) == elements(dims), "cannot reshape ", tensor.dims, " to ", dims);
-  Tensor result{tensor.place, dims, Dims(dims.size())};
+  Tensor result{tensor.place, dims, Dims(dims.size()), 0, tensor.type};
   if (elements(dims) == 0) return result;
   for (const Run& run : matching_runs(tensor.dims, dims)) {
     std::optional<i64> stride = merged_stride(tensor, run.from);

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "platform/dtype.h"
 #include "platform/error.h"
 
 namespace sx {
@@ -15,17 +16,19 @@ using Order = Dims;
 
 struct Place {
   int buffer = -1;
-  i64 offset = 0;  // in floats, as are all strides
+  i64 offset = 0;  // in bytes
 
   explicit operator bool() const { return buffer >= 0; }
 };
 
 struct Tensor {
   Place place;
-  Dims dims, strides;
+  Dims dims, strides;  // in elements
   i64 block = 0;  // channels to a block in oneDNN's nChw8c and nChw16c; strides are then unused
+  Type type = {};
 
   i64 rank() const { return static_cast<i64>(dims.size()); }
+  i64 element_bytes() const { return size_of(type.dtype); }
 };
 
 inline i64 divide_up(i64 a, i64 b) { return (a + b - 1) / b; }
@@ -42,7 +45,7 @@ Order channels_last(i64 rank);
 Order with_innermost(Order order, i64 axis);
 Order memory_order(const Tensor& tensor);
 
-Tensor dense_tensor(Place place, const Dims& dims, const Order& order);
+Tensor dense_tensor(Place place, const Dims& dims, const Order& order, Type type = {});
 bool is_dense(const Tensor& tensor, const Order& order);
 bool same_view(const Tensor& a, const Tensor& b);
 

@@ -1,10 +1,12 @@
 #include "platform/threads.h"
 
 #include <immintrin.h>
+#include <omp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
@@ -14,7 +16,6 @@ namespace sx {
 namespace {
 
 constexpr unsigned kFlushBits = 0x8040;  // flush to zero, denormals are zero
-constexpr int kSpinsBeforeYield = 2000;
 
 // libgomp's pool does not survive a fork: the thread that forked would wait for it for ever.
 thread_local bool lost_its_pool = false;
@@ -44,17 +45,20 @@ int physical_cores() {
   return static_cast<int>(cores.size());
 }
 
-// The tightest quota, in CPUs, on this process's cgroup or a parent; both cgroup versions.
-double cgroup_quota() {
+}  // namespace
+
+double cgroup_quota(const std::string& membership, const std::string& root) {
   double tightest = HUGE_VAL;
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    std::string path = line.substr(line.rfind(':') + 1);
-    const bool unified = line.rfind("0::", 0) == 0;
-    if (!unified && line.find("cpu,") == line.npos && line.find("cpu:") == line.npos) continue;
+  std::ifstream groups(membership);
+  // Each line is "number:controllers:path", and only the path may hold further colons.
+  for (std::string number, controllers, path; std::getline(groups, number, ':') &&
+                                              std::getline(groups, controllers, ':') &&
+                                              std::getline(groups, path);) {
+    const bool unified = controllers.empty();
+    if (!unified && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
     for (;; path.resize(path.rfind('/'))) {
-      const std::string old = "/sys/fs/cgroup/cpu" + path + "/cpu.cfs_";
-      std::istringstream limits(unified ? first_line("/sys/fs/cgroup" + path + "/cpu.max")
+      const std::string old = root + "/cpu" + path + "/cpu.cfs_";
+      std::istringstream limits(unified ? first_line(root + path + "/cpu.max")
                                         : first_line(old + "quota_us") + " " +
                                               first_line(old + "period_us"));
       double quota = 0, period = 0;
@@ -66,38 +70,11 @@ double cgroup_quota() {
   return tightest;
 }
 
-}  // namespace
-
-void Barrier::wait(int threads) {
-  const unsigned round = round_.load(std::memory_order_acquire);
-  if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 == threads) {
-    arrived_.store(0, std::memory_order_relaxed);
-    round_.store(round + 1, std::memory_order_release);
-    return;
-  }
-  for (int spins = 0; round_.load(std::memory_order_acquire) == round;) {
-    if (spins < kSpinsBeforeYield) {
-      ++spins;
-      _mm_pause();
-    } else {
-      sched_yield();
-    }
-  }
-}
-
-Range Share::take(std::uint32_t round, i64 pieces, bool owner) {
-  for (std::uint64_t seen = state_.load(std::memory_order_relaxed);;) {
-    if (seen >> 32 > round) return {};
-    const i64 begin = seen >> 32 < round ? 0 : seen >> 16 & 0xffff,
-              end = seen >> 32 < round ? pieces : seen & 0xffff;
-    if (begin == end) return {};
-    const i64 count = owner ? (end - begin + 1) / 2 : std::max<i64>(1, (end - begin) / 3);
-    const Range taken = owner ? Range{begin, begin + count} : Range{end - count, end};
-    const i64 left = owner ? taken.end << 16 | end : begin << 16 | taken.begin;
-    if (state_.compare_exchange_weak(seen, std::uint64_t{round} << 32 | left,
-                                     std::memory_order_relaxed))
-      return taken;
-  }
+int available_cores() {
+  static const int kCores = static_cast<int>(std::max(
+      1.0, std::min<double>(physical_cores(),
+                            std::floor(cgroup_quota("/proc/self/cgroup", "/sys/fs/cgroup")))));
+  return kCores;
 }
 
 int default_threads() {
@@ -106,15 +83,25 @@ int default_threads() {
     if (const long count = variable ? std::strtol(variable, nullptr, 10) : 0; count > 0) {
       return static_cast<int>(std::min(count, 1024L));
     }
-    return static_cast<int>(
-        std::max(1.0, std::min<double>(physical_cores(), std::floor(cgroup_quota()))));
+    return available_cores();
   }();
   return kThreads;
 }
 
 int usable_threads(int requested) {
-  if (lost_its_pool || omp_in_parallel()) return 1;
+  if (lost_its_pool || omp_in_parallel() || omp_get_max_active_levels() == 0) return 1;
   return std::min(requested > 0 ? requested : default_threads(), omp_get_thread_limit());
+}
+
+ThreadCount::ThreadCount(int threads)
+    : threads_before_(omp_get_max_threads()), dynamic_before_(omp_get_dynamic()) {
+  omp_set_num_threads(threads);
+  omp_set_dynamic(false);
+}
+
+ThreadCount::~ThreadCount() {
+  omp_set_num_threads(threads_before_);
+  omp_set_dynamic(dynamic_before_);
 }
 
 FlushDenormals::FlushDenormals(bool flush) : previous_(_mm_getcsr()) {
@@ -123,17 +110,17 @@ FlushDenormals::FlushDenormals(bool flush) : previous_(_mm_getcsr()) {
 FlushDenormals::~FlushDenormals() { _mm_setcsr(previous_); }
 
 TeamFlushDenormals::TeamFlushDenormals(int threads) : threads_(threads) {
-  parallel(threads_, [](const Team&) {
+#pragma omp parallel num_threads(threads_) if (threads_ > 1)
+  {
     mode_before_team = _mm_getcsr();
     _mm_setcsr(mode_before_team | kFlushBits);
-  });
+  }
 }
 
 TeamFlushDenormals::~TeamFlushDenormals() {
   // A thread that libgomp started in between inherited the flush bits and has nothing saved.
-  parallel(threads_, [](const Team&) {
-    _mm_setcsr((_mm_getcsr() & ~kFlushBits) | (mode_before_team & kFlushBits));
-  });
+#pragma omp parallel num_threads(threads_) if (threads_ > 1)
+  _mm_setcsr((_mm_getcsr() & ~kFlushBits) | (mode_before_team & kFlushBits));
 }
 
 }  // namespace sx

@@ -26,7 +26,7 @@ struct Model {
 
   // The cache's lock guards the rest.
   struct Entry {
-    Dims key;  // threads, then each input's rank and sizes
+    Dims key;  // threads, then each input's dtype, rank and sizes
     std::unique_ptr<Program> program;
     std::uint64_t used = 0;
     bool running = false;

@@ -1,42 +1,32 @@
 // A plan made concrete for one set of input shapes: operations, and where each buffer lies.
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "plan/array.h"
-#include "platform/threads.h"
 #include "runtime/memory.h"
+#include "runtime/operation.h"
 
 namespace sx {
 
-// Turns places into addresses during one run.
-struct Frame {
-  float* const* bases;
-
-  float* operator[](Place place) const {
-    return place ? bases[place.buffer] + place.offset : nullptr;
-  }
-};
-
-struct Operation {
-  int step;
-  std::string kernel;
-  double flops;
-  bool starts_threads;  // a oneDNN primitive, run by one thread outside our team
-  std::function<void(const Frame&, const Team&)> run;
-};
-
-struct Choice {
-  int step;
-  std::string layer, algorithm;
-};
-
 struct Buffer {
   enum class Kind { arena, input, output, frozen, owned } kind;
-  Lifetime lifetime{};           // arena
-  size_t index = 0;              // input, output
-  std::shared_ptr<Block> block;  // owned
+  size_t index = 0;                   // input, output
+  std::shared_ptr<Block> block = {};  // owned
+  i64 bytes = 0, offset = 0;          // arena
+  int first = -1, last = -1;          // arena: the operations between which its memory is taken
+};
+
+// What the tuner may decide, and what was decided.
+struct Choice {
+  std::vector<int> steps;
+  std::string key, algorithm;
+};
+
+// A step, or a group of steps that were built as one. Copying to the outputs has no steps.
+struct Row {
+  std::vector<int> steps;
+  std::string group, algorithm;
 };
 
 struct Call {
@@ -45,22 +35,23 @@ struct Call {
   i64 frozen_floats;
 };
 
-// One thread runs a program at a time.
-class Program {
- public:
+// Once built it never changes, so any number of threads may run it, each with an arena of its own.
+struct Program {
   // Where `seconds` is given, it receives each operation's time.
-  void run(const Call& call, float* arena, double* seconds = nullptr);
+  void run(const Call& call, char* arena, double* seconds = nullptr) const;
+  // Runs on one thread, and gives the seconds of each piece, as [operation][share][piece].
+  std::vector<std::vector<std::vector<double>>> time_pieces(const Call& call, char* arena) const;
 
   std::vector<Buffer> buffers;
   std::vector<Operation> operations;
+  std::vector<Row> rows;
   std::vector<Choice> choices;
   std::vector<Dims> output_dims;
+  std::vector<DType> output_dtypes;
   int threads = 1;
-  i64 arena_floats = 0, peak_alive_floats = 0;
+  bool has_primitives = false;
+  i64 arena_bytes = 0, peak_alive_bytes = 0;
   i64 overhead_bytes = 0;  // an estimate for tables, closures and generated code
-
- private:
-  std::vector<float*> bases_;
 };
 
 }  // namespace sx

@@ -5,6 +5,7 @@
 
 #include "plan/artifact.h"
 #include "platform/hash.h"
+#include "runtime/profile.h"
 
 namespace sx {
 namespace {
@@ -21,7 +22,7 @@ OpenBindings& open_bindings() {
 
 bool overlaps(const Array& a, const Array& b) {
   const auto start = [](const Array& array) { return reinterpret_cast<i64>(array.data); };
-  return start(a) < start(b) + b.size() * 4 && start(b) < start(a) + a.size() * 4;
+  return start(a) < start(b) + b.bytes() && start(b) < start(a) + a.bytes();
 }
 
 template <class Source>
@@ -45,29 +46,43 @@ auto converter(int dtype) -> void (*)(const Array&, float*) {
   }
 }
 
-// Stands float copies in for inputs that a program cannot read where they are: indices, masks,
-// and arrays that are also outputs.
-class StagedInputs {
+// The inputs as the plan takes them: format 1 takes indices and masks as floats.
+class TakenInputs {
  public:
-  StagedInputs(Call& call, const Plan& plan) {
-    for (size_t index = 0; index < call.inputs.count; ++index) {
-      const Array& input = call.inputs[index];
-      const bool aliased =
-          std::any_of(call.outputs.begin(), call.outputs.end(),
-                      [&](const Array& output) { return overlaps(input, output); });
-      if (input.dtype == kFloat32 && !aliased) continue;
-      const auto copy_as_float = converter(input.dtype);
-      require(copy_as_float != nullptr, "input '", plan.input_names[index], "' is ",
-              dtype_name(input.dtype), ", but was compiled as float32");
-      if (arrays_.empty()) arrays_.assign(call.inputs.begin(), call.inputs.end());
-      float* copy = copies_.emplace_back(input.size()).data();
-      copy_as_float(input, copy);
-      arrays_[index].data = copy;
+  TakenInputs(Call& call, const Plan& plan) : given_(call.inputs) {
+    for (size_t index = 0; plan.inputs_as_float && index < given_.count; ++index) {
+      if (given_[index].dtype == kFloat32) continue;
+      require(converter(given_[index].dtype) != nullptr, "input '", plan.input_names[index],
+              "' is ", dtype_name(given_[index].dtype), ", but was compiled as float32");
+      replaceable(call, index).dtype = kFloat32;
     }
-    if (!arrays_.empty()) call.inputs.first = arrays_.data();
+  }
+
+  // Stands copies in for those, and for inputs that are also outputs.
+  void stage(Call& call) {
+    for (size_t index = 0; index < given_.count; ++index) {
+      const Array& input = given_[index];
+      const bool converted = call.inputs[index].dtype != input.dtype;
+      const auto aliases = [&](const Array& output) { return overlaps(input, output); };
+      if (!converted && std::none_of(call.outputs.begin(), call.outputs.end(), aliases)) continue;
+      Array& copy = replaceable(call, index);
+      copy.data = copies_.emplace_back(copy.bytes()).data<void>();
+      if (converted) {
+        converter(input.dtype)(input, static_cast<float*>(copy.data));
+      } else {
+        std::memcpy(copy.data, input.data, input.bytes());
+      }
+    }
   }
 
  private:
+  Array& replaceable(Call& call, size_t index) {
+    if (arrays_.empty()) arrays_.assign(given_.begin(), given_.end());
+    call.inputs.first = arrays_.data();
+    return arrays_[index];
+  }
+
+  Arrays given_;
   std::vector<Array> arrays_;
   std::list<Block> copies_;
 };
@@ -86,8 +101,9 @@ void check_outputs(const Program& program, Arrays outputs) {
   for (size_t index = 0; index < outputs.count; ++index) {
     const Array& output = outputs[index];
     const Dims& dims = program.output_dims[index];
-    require(output.dtype == kFloat32, "output ", index, " is ", dtype_name(output.dtype),
-            ", but was compiled as float32");
+    require(output.dtype == program.output_dtypes[index], "output ", index, " is ",
+            dtype_name(output.dtype), ", but was compiled as ",
+            dtype_name(program.output_dtypes[index]));
     // Without NumPy semantics MXNet gives a scalar the shape (1,).
     if (std::equal(dims.begin(), dims.end(), output.shape, output.shape + output.rank)) continue;
     require(elements(dims) == 1 && output.size() == 1, "the plan gives output ", index,
@@ -194,14 +210,15 @@ void Region::check_frozen(Model& model, Arrays inputs, bool before_packing) {
 void Region::run(Arrays inputs, Arrays outputs) {
   Call call = open_call(inputs, outputs);
   const std::shared_ptr<Model> model = find_model(inputs);
-  const StagedInputs staged(call, *plan_);
+  TakenInputs taken(call, *plan_);
+  taken.stage(call);
   const int threads = usable_threads(plan_->threads);
   const ThreadCount thread_count(threads);
   thread_local Dims key;
   key.assign(1, threads);
   for (size_t index = 0; index < call.inputs.count; ++index) {
     if (plan_->constant[index]) continue;
-    key.push_back(inputs[index].rank);
+    key.insert(key.end(), {call.inputs[index].dtype, inputs[index].rank});
     key.insert(key.end(), inputs[index].shape, inputs[index].shape + inputs[index].rank);
   }
   Loan loan{Cache::instance().borrow(*model, key)};
@@ -212,57 +229,29 @@ void Region::run(Arrays inputs, Arrays outputs) {
   }
   Program& program = *loan.entry->program;
   check_outputs(program, outputs);
-  program.run(call, thread_arena(program.arena_floats));
+  program.run(call, thread_arena(program.arena_bytes));
 }
 
-std::vector<Dims> Region::output_shapes(Arrays inputs) const {
-  const std::vector<Dims> shapes = infer_shapes(*plan_, open_call(inputs, {}));
-  std::vector<Dims> outputs;
-  for (int value : plan_->outputs) outputs.push_back(shapes[value]);
+std::vector<std::pair<DType, Dims>> Region::output_types(Arrays inputs) const {
+  Call call = open_call(inputs, {});
+  const TakenInputs taken(call, *plan_);
+  const ValueTypes types = infer_types(*plan_, call);
+  std::vector<std::pair<DType, Dims>> outputs;
+  for (int value : plan_->outputs) outputs.emplace_back(types.dtypes[value], types.dims[value]);
   return outputs;
 }
 
-std::string Region::profile(Arrays inputs, const std::string& algorithm, int repeats) {
+std::string Region::profile(Arrays inputs, const std::string& algorithm, int repeats,
+                            bool by_piece) {
   Call call = open_call(inputs, {});
   const std::shared_ptr<Model> model = find_model(inputs);
   check_frozen(*model, inputs, true);
-  const StagedInputs staged(call, *plan_);
+  TakenInputs taken(call, *plan_);
+  taken.stage(call);
   const int threads = usable_threads(plan_->threads);
   const ThreadCount thread_count(threads);
-  const auto program = build_program({*plan_, call, model->shared, threads, algorithm});
-
-  std::list<Block> storage;
-  std::vector<Array> outputs;
-  for (const Dims& dims : program->output_dims) {
-    outputs.push_back({storage.emplace_back(elements(dims)).data(), dims.data(),
-                       static_cast<int>(dims.size()), kFloat32, 0});
-  }
-  call.outputs = {outputs.data(), outputs.size()};
-  const Block arena(program->arena_floats);
-  const size_t count = program->operations.size();
-  std::vector<std::vector<double>> runs(repeats, std::vector<double>(count));
-  if (repeats > 0) program->run(call, arena.data());
-  for (std::vector<double>& seconds : runs) program->run(call, arena.data(), seconds.data());
-
-  std::ostringstream out;
-  out << R"({"threads":)" << program->threads << R"(,"arena_bytes":)" << program->arena_floats * 4
-      << R"(,"peak_alive_bytes":)" << program->peak_alive_floats * 4 << R"(,"operations":[)";
-  for (size_t index = 0; index < count; ++index) {
-    std::vector<double> times;
-    for (const std::vector<double>& seconds : runs) times.push_back(seconds[index]);
-    std::sort(times.begin(), times.end());
-    const Operation& operation = program->operations[index];
-    out << (index ? "," : "") << R"({"step":)" << operation.step << R"(,"kernel":")"
-        << operation.kernel << R"(","flops":)" << operation.flops << R"(,"seconds":)"
-        << (times.empty() ? 0 : times[times.size() / 2]) << '}';
-  }
-  out << R"(],"choices":[)";
-  for (const Choice& choice : program->choices) {
-    out << (&choice == program->choices.data() ? "[" : ",[") << choice.step << ",\"" << choice.layer
-        << "\",\"" << choice.algorithm << "\"]";
-  }
-  out << "]}";
-  return out.str();
+  return profile_program(*build_program({*plan_, call, model->shared, threads, algorithm}), call,
+                         repeats, by_piece);
 }
 
 }  // namespace sx

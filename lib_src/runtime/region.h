@@ -33,9 +33,9 @@ class Region {
 
   // The frozen parameter, where there is one, is the last input.
   void run(Arrays inputs, Arrays outputs);
-  std::vector<Dims> output_shapes(Arrays inputs) const;
-  // JSON: each operation's kernel and median time over `repeats` runs, which may be 0.
-  std::string profile(Arrays inputs, const std::string& algorithm, int repeats);
+  std::vector<std::pair<DType, Dims>> output_types(Arrays inputs) const;
+  // Builds a program of its own, for profile_program.
+  std::string profile(Arrays inputs, const std::string& algorithm, int repeats, bool by_piece);
 
  private:
   Call open_call(Arrays inputs, Arrays outputs) const;

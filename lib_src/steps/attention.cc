@@ -32,6 +32,8 @@ struct StackedChain {
     }
   }
 
+  void declare(Operation& operation) const { operation.reads(chain); }
+
   kernels::Chain resolve(const Frame& frame, i64 matrix, const Dims& stack) const {
     kernels::Chain resolved = chain.resolve(frame);
     for (int i = 0; i < resolved.count; ++i) {
@@ -119,42 +121,47 @@ Tensor build_attention(const Step& step, Builder& builder) {
   const Tensor result = builder.fresh(dims, order);
   const i64 width = round_up(length, 16),
             each = keys.floats() + values.floats() + kBlockRows * width;
-  const Place scratch = builder.scratch(builder.threads() * each);
+
   const i64 blocks = divide_up(rows, kBlockRows), tasks = elements(stack) * blocks;
   const double flops = 2.0 * elements(stacked(length)) * (depth + dims.back());
   builder.emit(
-      text("attention ", cpu_kernels().name), flops, [=](const Frame& frame, const Team& team) {
-        float *packed_keys = frame[scratch] + team.index * each,
-              *packed_values = packed_keys + keys.floats();
+      Operation(text("attention ", cpu_kernels().name))
+          .flops(flops)
+          .tasks(tasks)
+          .scratch(4 * each)
+          .reads(queries, keys.tensor, values.tensor, before, after)
+          .writes(result),
+      [=](const Frame& frame, Range mine) {
+        float *packed_keys = frame.scratch(), *packed_values = packed_keys + keys.floats();
         float* scores = packed_values + values.floats();
-        i64 packed = -1;
-        team.balance(tasks, [&](Range mine) {
-          for (i64 task = mine.begin; task < mine.end; ++task) {
-            const i64 matrix = task / blocks, row = task % blocks * kBlockRows,
-                      count = std::min(kBlockRows, rows - row);
-            const auto start = [&](const Tensor& tensor) {
-              return frame[tensor.place] + offset_of(matrix, stack, tensor.strides);
-            };
-            if (std::exchange(packed, matrix) != matrix) {
-              keys.pack(start(keys.tensor), packed_keys);
-              values.pack(start(values.tensor), packed_values);
-            }
-            const i64 from = queries.strides[rank - 2], to = result.strides[rank - 2];
-            keys.multiply(start(queries) + row * from, from, count, packed_keys, scores, width);
-            const kernels::Chain scale = before.resolve(frame, matrix, stack),
-                                 mask = after.resolve(frame, matrix, stack);
-            for (i64 r = 0; r < count; r += kernels::kTileRows) {
-              float* lines = scores + r * width;
-              const kernels::Tile tile{
-                  lines,  width,   lines, width, std::min<i64>(kernels::kTileRows, count - r),
-                  length, row + r, 0};
-              BoundChain::apply(scale, tile);
-              cpu_kernels().softmax(tile, false);
-              BoundChain::apply(mask, tile);
-            }
-            values.multiply(scores, width, count, packed_values, start(result) + row * to, to);
+        i64 packed = frame.previous().size() ? (frame.previous().end - 1) / blocks : -1;
+        for (i64 task = mine.begin; task < mine.end; ++task) {
+          const i64 matrix = task / blocks, row = task % blocks * kBlockRows,
+                    count = std::min(kBlockRows, rows - row);
+          const auto start = [&](const Tensor& tensor) {
+            return frame.read(tensor) + offset_of(matrix, stack, tensor.strides);
+          };
+          if (std::exchange(packed, matrix) != matrix) {
+            keys.pack(start(keys.tensor), packed_keys);
+            values.pack(start(values.tensor), packed_values);
           }
-        });
+          const i64 from = queries.strides[rank - 2], to = result.strides[rank - 2];
+          keys.multiply(start(queries) + row * from, from, count, packed_keys, scores, width);
+          const kernels::Chain scale = before.resolve(frame, matrix, stack),
+                               mask = after.resolve(frame, matrix, stack);
+          for (i64 r = 0; r < count; r += kernels::kTileRows) {
+            float* lines = scores + r * width;
+            const kernels::Tile tile{
+                lines,  width,   lines, width, std::min<i64>(kernels::kTileRows, count - r),
+                length, row + r, 0};
+            BoundChain::apply(scale, tile);
+            cpu_kernels().softmax(tile, false);
+            BoundChain::apply(mask, tile);
+          }
+          values.multiply(scores, width, count, packed_values,
+                          frame.write(result) + offset_of(matrix, stack, result.strides) + row * to,
+                          to);
+        }
       });
   return apply_links(builder, result, step.post);
 }

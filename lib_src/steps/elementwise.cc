@@ -10,6 +10,7 @@ namespace {
 using kernels::Fn;
 
 constexpr i64 kTileFloats = 4096;  // stays in the first-level cache between links
+constexpr double kLinkNanoseconds = 0.1;
 
 // Puts the tensors' axes in `order`, drops those of size 1, and merges neighbours where all allow.
 void collapse(std::vector<Tensor>& tensors, const Order& order) {
@@ -81,43 +82,45 @@ void emit_pass(Builder& builder, const Tensor& from, const Links& links, const T
   const i64 tasks = elements(outer) * down * across;
   const double flops = static_cast<double>(elements(to.dims) * static_cast<i64>(links.size()));
   const bool reorders = transposing && tensors[1].strides.back() != 0;  // 0 only repeats a value
-  builder.emit(links.empty() ? (reorders ? "reorder" : "copy") : "elementwise", flops,
-               [=](const Frame& frame, const Team& team) {
-                 const kernels::Chain base = chain.resolve(frame);
-                 kernels::Chain placed = base;
-                 const Range mine = team.share(tasks);
-                 for (i64 task = mine.begin; task < mine.end; ++task) {
-                   const i64 matrix = task / (down * across), row = task / across % down * height,
-                             col = task % across * width;
-                   const auto offset = [&](const Tensor& t) {
-                     return offset_of(matrix, outer, t.strides) + row * t.strides[outer_rank] +
-                            col * t.strides.back();
-                   };
-                   for (int i = 0, next = 2; i < base.count; ++i) {
-                     if (!base.links[i].operand) continue;
-                     const Tensor& operand = tensors[next++];
-                     placed.links[i].operand = base.links[i].operand + offset(operand);
-                     placed.links[i].row_stride = operand.strides[outer_rank];
-                     placed.links[i].col_stride = operand.strides.back();
-                   }
-                   const Tensor &dst = tensors[0], &src = tensors[1];
-                   kernels::Tile tile{frame[src.place] + offset(src),
-                                      src.strides[outer_rank],
-                                      frame[dst.place] + offset(dst),
-                                      dst.strides[outer_rank],
-                                      std::min(height, rows - row),
-                                      std::min(width, cols - col),
-                                      0,
-                                      0};
-                   if (!contiguous) {
-                     copy_matrix(tile.src, tile.src_stride, src.strides.back(), tile.dst,
-                                 tile.dst_stride, tile.rows, tile.cols);
-                     tile.src = tile.dst;
-                     tile.src_stride = tile.dst_stride;
-                   }
-                   BoundChain::apply(placed, tile);
-                 }
-               });
+  Operation pass(links.empty() ? (reorders ? "reorder" : "copy") : "elementwise");
+  pass.flops(flops).tasks(tasks).reads(from, chain).writes(to).in_place(from, to, links.empty());
+  pass.cost(pass.nanoseconds() + flops * kLinkNanoseconds);
+  builder.emit(std::move(pass), [=](const Frame& frame, Range mine) {
+    const kernels::Chain base = chain.resolve(frame);
+    kernels::Chain placed = base;
+
+    for (i64 task = mine.begin; task < mine.end; ++task) {
+      const i64 matrix = task / (down * across), row = task / across % down * height,
+                col = task % across * width;
+      const auto offset = [&](const Tensor& t) {
+        return offset_of(matrix, outer, t.strides) + row * t.strides[outer_rank] +
+               col * t.strides.back();
+      };
+      for (int i = 0, next = 2; i < base.count; ++i) {
+        if (!base.links[i].operand) continue;
+        const Tensor& operand = tensors[next++];
+        placed.links[i].operand = base.links[i].operand + offset(operand);
+        placed.links[i].row_stride = operand.strides[outer_rank];
+        placed.links[i].col_stride = operand.strides.back();
+      }
+      const Tensor &dst = tensors[0], &src = tensors[1];
+      kernels::Tile tile{frame.read(src) + offset(src),
+                         src.strides[outer_rank],
+                         frame.write(dst) + offset(dst),
+                         dst.strides[outer_rank],
+                         std::min(height, rows - row),
+                         std::min(width, cols - col),
+                         0,
+                         0};
+      if (!contiguous) {
+        copy_matrix(tile.src, tile.src_stride, src.strides.back(), tile.dst, tile.dst_stride,
+                    tile.rows, tile.cols);
+        tile.src = tile.dst;
+        tile.src_stride = tile.dst_stride;
+      }
+      BoundChain::apply(placed, tile);
+    }
+  });
 }
 
 Dims map_shape(const Step&, const Shapes& inputs) { return inputs[0]; }
@@ -128,7 +131,7 @@ Tensor build_map(const Step& step, Builder& builder) {
   if (step.post.empty()) return input;
   if (input.dims != dims) return mapped(builder, input, step.post);
   const Order order = innermost_of_size(input);
-  const Tensor result = builder.result(order, &input);
+  const Tensor result = builder.result(order);
   emit_map(builder, input, step.post, result);
   return result;
 }
@@ -140,6 +143,7 @@ const StepKind kinds::map{map_shape, build_map};
 Tensor operand_view(Builder& builder, const Link& link, i64 rank, const Dims& dims,
                     const Order& order) {
   Tensor operand = builder.strided(link.operand);
+  require(operand.type.dtype == kFloat32, "an operand is ", dtype_name(operand.type.dtype));
   operand.dims = operand_dims(link, operand.dims, rank);
   operand.strides.resize(operand.dims.size());
   Tensor view = broadcast(operand, dims);
@@ -151,11 +155,15 @@ Tensor operand_view(Builder& builder, const Link& link, i64 rank, const Dims& di
   return broadcast(builder.copied(view, order), dims);
 }
 
+void BoundChain::declare(Operation& operation) const {
+  for (const Item& item : items) operation.reads(item.operand);
+}
+
 kernels::Chain BoundChain::resolve(const Frame& frame) const {
   kernels::Chain chain{};
   for (const Item& item : items) {
     chain.links[chain.count] = item.link;
-    chain.links[chain.count++].operand = frame[item.operand];
+    chain.links[chain.count++].operand = frame.read(item.operand);
   }
   return chain;
 }
@@ -199,22 +207,22 @@ BoundChain bind_links(Builder& builder, Links& links, const Dims& dims, const Or
   return chain;
 }
 
-Epilogue::Epilogue(Builder& builder, const Links& links, const Order& order, bool with_addend,
-                   bool may_overwrite)
+Epilogue::Epilogue(Builder& builder, const Links& links, const Order& order, bool with_addend)
     : rest(links) {
   const Dims& dims = builder.dims_before_post();
   chain = bind_links(builder, rest, dims, order);
-  std::optional<Tensor> reusable;
+
   const BoundChain::Item first = chain.empty() ? BoundChain::Item{} : chain.items[0];
   if (with_addend && first.operand && first.link.fn == Fn::add && first.link.col_stride == 1) {
-    addend = first.operand;
     addend_stride = first.link.row_stride;
-    if (may_overwrite && addend_stride == dims[order.back()])
-      reusable = dense_tensor(addend, dims, order);
+    Dims whole_rows = dims;
+    whole_rows[order.back()] = addend_stride;
+    addend = dense_tensor(first.operand, whole_rows, order);
+    addend.dims = dims;
     chain.items.erase(chain.items.begin());
   }
   take_clamp();
-  result = builder.result(order, reusable ? &*reusable : nullptr);
+  result = builder.result(order);
   stride = *row_stride(result, order);
 }
 
@@ -234,7 +242,7 @@ void Epilogue::take_clamp() {
 }
 
 kernels::Finish Epilogue::finish(const Frame& frame, const float* bias) const {
-  return {bias, frame[addend], addend_stride, clamp, low, high};
+  return {bias, frame.read(addend), addend_stride, clamp, low, high};
 }
 
 void emit_map(Builder& builder, const Tensor& from, const Links& links, const Tensor& to) {
@@ -282,7 +290,7 @@ Tensor mapped(Builder& builder, Tensor tensor, const Links& links) {
 }
 
 Tensor filled(Builder& builder, float value, const Dims& dims) {
-  const auto block = std::make_shared<Block>(1);
+  const auto block = std::make_shared<Block>(sizeof value);
   *block->data() = value;
   return {builder.owned(block), dims, Dims(dims.size())};
 }

@@ -14,6 +14,7 @@ struct BoundChain {
   std::vector<Item> items;
 
   bool empty() const { return items.empty(); }
+  void declare(Operation& operation) const;
   kernels::Chain resolve(const Frame& frame) const;
   // Takes the one-pass kernel where the links are a scale and a shift by column, and a clamp.
   static void apply(const kernels::Chain& chain, const kernels::Tile& tile);
@@ -30,17 +31,17 @@ BoundChain bind_links(Builder& builder, Links& links, const Dims& dims, const Or
 // A step's post-ops, divided by where they can run.
 struct Epilogue {
   // `with_addend` says whether the kernel can add a whole tensor while its sums are in registers.
-  // `may_overwrite` says whether the result may then take that tensor's place.
-  Epilogue(Builder& builder, const Links& links, const Order& order, bool with_addend,
-           bool may_overwrite = true);
+  Epilogue(Builder& builder, const Links& links, const Order& order, bool with_addend);
   // For a tensor that is never stored whole, and so has no `result`.
   Epilogue(Builder& builder, const Links& links, const Dims& dims, const Order& order);
 
+  // What it reads. The operation declares `result`, and whether that may replace `addend`.
+  void declare(Operation& operation) const { operation.reads(addend.place, chain); }
   kernels::Finish finish(const Frame& frame, const float* bias) const;
 
   Tensor result;
   i64 stride = 0;  // between the result's rows
-  Place addend;
+  Tensor addend;   // without a place where there is none
   i64 addend_stride = 0;
   bool clamp = false;
   float low = 0, high = 0;

@@ -32,19 +32,25 @@ Dims excite_shape(const Step& step, const Shapes& inputs) {
 Tensor small_layer(Builder& builder, const Step& step, size_t first, const Tensor& x,
                    const Links& links) {
   const int weight = step.input(first);
-  const Place weights =
-      builder.dense(weight, plain_order(static_cast<i64>(builder.dims(weight).size()))).place;
+  const Tensor weights =
+      builder.dense(weight, plain_order(static_cast<i64>(builder.dims(weight).size())));
   const i64 depth = x.dims[1], width = builder.dims(weight)[0];
   const Tensor y = builder.fresh({x.dims[0], width}, {0, 1});
-  builder.emit("excite", 2.0 * elements(y.dims) * depth, [=](const Frame& frame, const Team& team) {
-    const Range mine = team.share(width);
-    for (i64 col = mine.begin; col < mine.end; ++col) {
-      for (i64 row = 0; row < x.dims[0]; ++row) {
-        frame[y.place][row * width + col] =
-            cpu_kernels().dot(frame[x.place] + row * depth, frame[weights] + col * depth, depth);
-      }
-    }
-  });
+  builder.emit(Operation("excite")
+                   .flops(2.0 * elements(y.dims) * depth)
+                   .tasks(width)
+                   .reads(x, weights)
+                   .writes(y),
+               [=](const Frame& frame, Range mine) {
+                 const float *from = frame.read(x), *factors = frame.read(weights);
+                 float* to = frame.write(y);
+                 for (i64 col = mine.begin; col < mine.end; ++col) {
+                   for (i64 row = 0; row < x.dims[0]; ++row) {
+                     to[row * width + col] =
+                         cpu_kernels().dot(from + row * depth, factors + col * depth, depth);
+                   }
+                 }
+               });
   Links all;
   if (step.has(first + 2)) all.push_back({kernels::Fn::mul, 0, 0, step.input(first + 2), 1});
   if (step.has(first + 1)) all.push_back({kernels::Fn::add, 0, 0, step.input(first + 1), 1});

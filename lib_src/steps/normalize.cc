@@ -20,21 +20,28 @@ Tensor build_rows(const Step& step, Builder& builder, i64 scratch_floats, Kernel
   const Tensor input = builder.rows(step.input(0), order);
   Links rest = step.post;
   const BoundChain chain = bind_links(builder, rest, input.dims, order);
-  const Tensor result = builder.result(order, &input);
+  const Tensor result = builder.result(order);
   const i64 from = *row_stride(input, order), to = *row_stride(result, order);
   const i64 cols = input.dims[axis], rows = elements(input.dims) / cols,
             height = divide_up(2048, cols);
-  const Place scratch = builder.scratch(builder.threads() * scratch_floats);
+
   builder.emit(
-      text(step.kind, ' ', cpu_kernels().name), 8.0 * rows * cols,
-      [=](const Frame& frame, const Team& team) {
+      Operation(text(step.kind, ' ', cpu_kernels().name))
+          .flops(8.0 * rows * cols)
+          .cost(0.6 * rows * cols)
+          .tasks(rows)
+          .scratch(4 * scratch_floats)
+          .reads(input, chain)
+          .writes(result)
+          .in_place(input, result),
+      [=](const Frame& frame, Range mine) {
         const kernels::Chain post = chain.resolve(frame);
-        const Range mine = team.share(rows);
+
         for (i64 row = mine.begin; row < mine.end; row += height) {
-          float* dst = frame[result.place] + row * to;
+          float* dst = frame.write(result) + row * to;
           const i64 count = std::min(height, mine.end - row);
-          kernel(kernels::Tile{frame[input.place] + row * from, from, dst, to, count, cols, 0, 0},
-                 frame[scratch] + team.index * scratch_floats);
+          kernel(kernels::Tile{frame.read(input) + row * from, from, dst, to, count, cols, 0, 0},
+                 frame.scratch());
           BoundChain::apply(post, {dst, to, dst, to, count, cols, row, 0});
         }
       });

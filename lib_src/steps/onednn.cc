@@ -29,23 +29,27 @@ void emit_onednn(Builder& builder, const dnnl::primitive_desc_base& description,
                  const dnnl::primitive& primitive, std::vector<Argument> arguments, double flops,
                  const char* label) {
   if (const memory::desc scratch = description.scratchpad_desc(); scratch.get_size()) {
-    arguments.push_back({DNNL_ARG_SCRATCHPAD, scratch, builder.scratch(floats_in(scratch))});
+    arguments.push_back({DNNL_ARG_SCRATCHPAD, scratch, builder.buffer(4 * floats_in(scratch))});
   }
-  std::vector<memory> memories;
-  std::vector<dnnl_exec_arg_t> handles;
-  for (const Argument& argument : arguments) {
-    memories.emplace_back(argument.desc, cpu_engine(), nullptr);
-    handles.push_back({argument.id, memories.back().get()});
-  }
-  builder.emit_primitive(
-      text(label, ' ', description.impl_info_str()), flops, [=](const Frame& frame) {
-        for (size_t i = 0; i < arguments.size(); ++i)
-          memories[i].set_data_handle(frame[arguments[i].place]);
-        dnnl::error::wrap_c_api(
-            dnnl_primitive_execute(primitive.get(), thread_stream().get(),
-                                   static_cast<int>(handles.size()), handles.data()),
-            "a oneDNN primitive failed");
-      });
+  const auto written = [](int id) { return id == DNNL_ARG_DST || id == DNNL_ARG_SCRATCHPAD; };
+  Operation operation(text(label, ' ', description.impl_info_str()));
+  for (const Argument& argument : arguments)
+    written(argument.id) ? operation.writes(argument.place) : operation.reads(argument.place);
+  builder.emit_primitive(operation.flops(flops), [=](const Frame& frame, Range) {
+    // The primitive is shared between callers, so each brings its own memory objects.
+    std::vector<memory> memories;
+    std::vector<dnnl_exec_arg_t> handles;
+    for (const Argument& argument : arguments) {
+      void* data = written(argument.id) ? frame.write<void>(argument.place)
+                                        : const_cast<void*>(frame.read<void>(argument.place));
+      memories.emplace_back(argument.desc, cpu_engine(), data);
+      handles.push_back({argument.id, memories.back().get()});
+    }
+    dnnl::error::wrap_c_api(
+        dnnl_primitive_execute(primitive.get(), thread_stream().get(),
+                               static_cast<int>(handles.size()), handles.data()),
+        "a oneDNN primitive failed");
+  });
 }
 
 void emit_reorder(Builder& builder, const Argument& from, const Argument& to) {

@@ -14,7 +14,7 @@ struct Argument {
 
 dnnl::memory::desc describe(const Tensor& tensor);
 dnnl::memory::desc describe(const Dims& dims, const Order& order);
-// Scratch memory comes from the arena, so a call allocates nothing.
+// Scratch memory comes from the arena, which also lets several callers share a primitive.
 dnnl::primitive_attr primitive_attributes();
 i64 floats_in(const dnnl::memory::desc& desc);
 

@@ -80,7 +80,8 @@ Tensor build_pool(const Step& step, Builder& builder) {
   Links rest = step.post;
   BoundChain chain;
   if (block) {
-    result = {builder.scratch(images * lines * width * block), out_dims, Dims(dims.size()), block};
+    result = {builder.buffer(4 * images * lines * width * block), out_dims, Dims(dims.size()),
+              block};
   } else {
     input = builder.rows(step.input(0), order);
     chain = bind_links(builder, rest, out_dims, order);
@@ -91,13 +92,17 @@ Tensor build_pool(const Step& step, Builder& builder) {
   const i64 line = axes[2].in * from, plane = axes[1].in * line, image = axes[0].in * plane;
   const bool maximum = kind == "max";
   builder.account(static_cast<i64>(sizeof(Window)) * (axes[0].out + axes[1].out + width));
-  builder.emit(text("pool ", cpu_kernels().name), static_cast<double>(elements(dims)),
-               [=](const Frame& frame, const Team& team) {
+  builder.emit(Operation(text("pool ", cpu_kernels().name))
+                   .flops(static_cast<double>(elements(dims)))
+                   .tasks(images * lines)
+                   .reads(input, chain)
+                   .writes(result),
+               [=](const Frame& frame, Range mine) {
                  const kernels::Chain post = chain.resolve(frame);
-                 const Range mine = team.share(images * lines);
+
                  for (i64 row = mine.begin; row < mine.end; ++row) {
-                   float* dst = frame[result.place] + row * width * to;
-                   cpu_kernels().pool({frame[input.place] + row / lines * image,
+                   float* dst = frame.write(result) + row * width * to;
+                   cpu_kernels().pool({frame.read(input) + row / lines * image,
                                        {plane, line, from},
                                        spans[0][row % lines / axes[1].out],
                                        spans[1][row % axes[1].out],

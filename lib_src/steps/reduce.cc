@@ -62,14 +62,17 @@ Tensor reduce(Builder& builder, int value, const std::vector<bool>& reduced,
                                               : Reduction::sum;
   const float divisor = kind == "mean" ? static_cast<float>(count) : 1.f;
   const i64 across = divide_up(cols, kColumnBlock), tasks = elements(kept) / cols * across;
-  builder.emit(text("reduce ", cpu_kernels().name), static_cast<double>(elements(input.dims)),
-               [=](const Frame& frame, const Team& team) {
-                 const Range mine = team.share(tasks);
+  builder.emit(Operation(text("reduce ", cpu_kernels().name))
+                   .flops(static_cast<double>(elements(input.dims)))
+                   .tasks(tasks)
+                   .reads(input)
+                   .writes(result),
+               [=](const Frame& frame, Range mine) {
                  for (i64 task = mine.begin; task < mine.end; ++task) {
                    const i64 outer = task / across, col = task % across * kColumnBlock,
                              width = std::min(kColumnBlock, cols - col);
-                   float* dst = frame[result.place] + outer * cols + col;
-                   cpu_kernels().reduce(reduction, frame[input.place] + outer * count * cols + col,
+                   float* dst = frame.write(result) + outer * cols + col;
+                   cpu_kernels().reduce(reduction, frame.read(input) + outer * count * cols + col,
                                         count, cols, width, dst);
                    for (i64 i = 0; i < width; ++i) dst[i] /= divisor;
                  }

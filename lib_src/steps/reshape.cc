@@ -59,7 +59,7 @@ Tensor repeated(Tensor tensor, const Dims& counts, bool inside) {
   tensor.dims.insert(tensor.dims.begin(),
                      std::max<i64>(0, static_cast<i64>(counts.size()) - tensor.rank()), 1);
   tensor.strides.insert(tensor.strides.begin(), tensor.dims.size() - tensor.strides.size(), 0);
-  Tensor result{tensor.place, {}, {}};
+  Tensor result{tensor.place, {}, {}, 0, tensor.type};
   for (i64 axis = 0; axis < tensor.rank(); ++axis) {
     const i64 index = axis - tensor.rank() + static_cast<i64>(counts.size());
     result.dims.insert(result.dims.end(), 2, index < 0 ? 1 : counts[index]);

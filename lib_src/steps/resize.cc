@@ -65,16 +65,20 @@ Tensor build_resize(const Step& step, Builder& builder) {
   const i64 to = *row_stride(result, order);
   builder.account(static_cast<i64>(sizeof(Sample)) * (dims[2] + dims[3]));
   builder.emit(
-      text("resize ", cpu_kernels().name), 8.0 * elements(dims),
-      [=](const Frame& frame, const Team& team) {
+      Operation(text("resize ", cpu_kernels().name))
+          .flops(8.0 * elements(dims))
+          .tasks(dims[0] * dims[2])
+          .reads(input, chain)
+          .writes(result),
+      [=](const Frame& frame, Range mine) {
         const kernels::Chain post = chain.resolve(frame);
-        const Range mine = team.share(dims[0] * dims[2]);
+
         for (i64 row = mine.begin; row < mine.end; ++row) {
           const Sample& y = down[row % dims[2]];
-          const float* image = frame[input.place] + row / dims[2] * input.strides[0];
+          const float* image = frame.read(input) + row / dims[2] * input.strides[0];
           const float *upper = image + y.first * input.strides[2],
                       *lower = image + y.second * input.strides[2];
-          float* dst = frame[result.place] + row * dims[3] * to;
+          float* dst = frame.write(result) + row * dims[3] * to;
           for (i64 column = 0; column < dims[3]; ++column) {
             const Sample& x = across[column];
             const i64 left = x.first * input.strides[3], right = x.second * input.strides[3];

@@ -35,13 +35,17 @@ Tensor build_shuffle(const Step& step, Builder& builder) {
   const Tensor result = builder.result(order);
   const i64 from = *row_stride(input, order), to = *row_stride(result, order), groups = split[1],
             each = split[2];
-  builder.emit("shuffle", 0, [=](const Frame& frame, const Team& team) {
-    const Range mine = team.share(elements(dims) / dims[1]);
-    for (i64 pixel = mine.begin; pixel < mine.end; ++pixel) {
-      copy_matrix(frame[input.place] + pixel * from, 1, each, frame[result.place] + pixel * to,
-                  groups, each, groups);
-    }
-  });
+  builder.emit(Operation("shuffle")
+                   .cost(0.5 * elements(dims))
+                   .tasks(elements(dims) / dims[1])
+                   .reads(input)
+                   .writes(result),
+               [=](const Frame& frame, Range mine) {
+                 for (i64 pixel = mine.begin; pixel < mine.end; ++pixel) {
+                   copy_matrix(frame.read(input) + pixel * from, 1, each,
+                               frame.write(result) + pixel * to, groups, each, groups);
+                 }
+               });
   return apply_links(builder, result, step.post);
 }
 

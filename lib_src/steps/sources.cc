@@ -55,18 +55,22 @@ Tensor build_gather(const Step& step, Builder& builder) {
   const Tensor result = builder.result(plain_order(rank));
   const i64 to = *row_stride(result, plain_order(rank)), count = elements(indices.dims),
             last = table.dims[0] - 1;
-  builder.emit("gather", 0, [=](const Frame& frame, const Team& team) {
-    const Range mine = team.share(count);
-    for (i64 i = mine.begin; i < mine.end; ++i) {
-      // MXNet clips an index to the table.
-      const float index = frame[indices.place][i];
-      const i64 row = index >= static_cast<float>(last) ? last
-                      : index > 0                       ? static_cast<i64>(index)
-                                                        : 0;
-      std::copy_n(frame[table.place] + row * table.strides[0], table.dims[1],
-                  frame[result.place] + i * to);
-    }
-  });
+  builder.emit(Operation("gather")
+                   .cost(0.5 * elements(result.dims))
+                   .tasks(count)
+                   .reads(indices, table)
+                   .writes(result),
+               [=](const Frame& frame, Range mine) {
+                 for (i64 i = mine.begin; i < mine.end; ++i) {
+                   // MXNet clips an index to the table.
+                   const float index = frame.read(indices)[i];
+                   const i64 row = index >= static_cast<float>(last) ? last
+                                   : index > 0                       ? static_cast<i64>(index)
+                                                                     : 0;
+                   std::copy_n(frame.read(table) + row * table.strides[0], table.dims[1],
+                               frame.write(result) + i * to);
+                 }
+               });
   return apply_links(builder, result, step.post);
 }
 

@@ -10,4 +10,9 @@ const StepKind& step_kind(const std::string& name) {
   fail("this release has no such step; upgrade subgraph_ext");
 }
 
+const std::vector<const GroupKind*>& group_kinds() {
+  static const auto* const kKinds = new std::vector<const GroupKind*>{&kinds::separable};
+  return *kKinds;
+}
+
 }  // namespace sx

@@ -18,4 +18,6 @@ namespace sx::kinds {
 SX_STEP_KINDS(SX_DECLARE)
 #undef SX_DECLARE
 
+extern const GroupKind separable;
+
 }  // namespace sx::kinds

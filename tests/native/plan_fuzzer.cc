@@ -12,14 +12,14 @@ namespace {
 constexpr i64 kLimit = 1 << 17;
 
 void run(std::string_view source) {
-  static const Block kFrozen(kLimit);
+  static const Block kFrozen(4 * kLimit);
   const Plan plan(source);
   const Json json = Json::parse(source);
   std::list<Dims> shapes;
   std::list<Block> storage;
   const auto array = [&](const Dims& dims) {
     require(elements(dims) <= kLimit, "too large to fuzz");
-    return Array{storage.emplace_back(elements(dims)).data(), shapes.emplace_back(dims).data(),
+    return Array{storage.emplace_back(4 * elements(dims)).data(), shapes.emplace_back(dims).data(),
                  static_cast<int>(dims.size()), kFloat32, 0};
   };
   std::vector<Array> inputs, outputs;
@@ -32,11 +32,11 @@ void run(std::string_view source) {
   const ThreadCount one(1);
   const auto program = build_program({plan, call, shared, 1, ""});
   double flops = 0;
-  for (const Operation& operation : program->operations) flops += operation.flops;
-  require(program->arena_floats <= 64 * kLimit && flops < 1e8, "too large to fuzz");
+  for (const Operation& operation : program->operations) flops += operation.flop_count;
+  require(program->arena_bytes <= 256 * kLimit && flops < 1e8, "too large to fuzz");
   for (const Dims& dims : program->output_dims) outputs.push_back(array(dims));
   call.outputs = {outputs.data(), outputs.size()};
-  program->run(call, Block(program->arena_floats).data());
+  program->run(call, Block(program->arena_bytes).data<char>());
 }
 
 }  // namespace

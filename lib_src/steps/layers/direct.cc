@@ -1,4 +1,5 @@
 // A layer as one matrix product whose rows are read in place from the channels-last input.
+#include <atomic>
 #include <cmath>
 
 #include "steps/layers/layer.h"
@@ -27,12 +28,12 @@ struct Product {
   std::vector<Panel> panels;
   std::vector<Chunk> chunks;
   BoundChain prologue;
-  Place weights, bias, staging;
+  Place weights, bias;
   i64 row_parts, panel_parts;  // the grid of threads
   i64 blocks, runs;  // each cell has this many blocks of rows, times this many runs of panels
 
   const float* panel_data(const Frame& frame, const Panel& panel, const Chunk& chunk) const {
-    return frame[weights] + panel.before * depth + chunk.begin * panel.padded;
+    return frame.read(weights) + panel.before * depth + chunk.begin * panel.padded;
   }
 };
 
@@ -91,7 +92,7 @@ void multiply(const Product& product, const Epilogue& epilogue, const Frame& fra
                        chain = epilogue.chain.resolve(frame);
   const i64 row = rows.begin, count = rows.size();
   const bool may_skip = product.group_in == product.in_channels &&
-                        all_finite(frame[product.weights], product.panels, product.depth);
+                        all_finite(frame.read(product.weights), product.panels, product.depth);
   i64 offsets[kBlockRows];
   for (i64 i = 0, x = 0; i < count && !product.by_stride; ++i, ++x) {
     if (i > 0 && x < product.pixels.back()) {
@@ -103,7 +104,7 @@ void multiply(const Product& product, const Epilogue& epilogue, const Frame& fra
   }
   for (const Chunk& chunk : product.chunks) {
     const bool first = &chunk == &product.chunks.front(), last = &chunk == &product.chunks.back();
-    const float* a = frame[product.input.place];
+    const float* a = frame.read(product.input);
     kernels::Gemm gemm{};
     gemm.a_stride = product.stride;
     gemm.segments = static_cast<i64>(chunk.offsets.size());
@@ -129,9 +130,9 @@ void multiply(const Product& product, const Epilogue& epilogue, const Frame& fra
       group = multiplier.group(product.panels, {index, panels.end});
       gemm.a = a + panel.col / product.group_out * product.group_in;
       gemm.b = product.panel_data(frame, panel, chunk);
-      gemm.c = frame[epilogue.result.place] + row * epilogue.stride + panel.col;
+      gemm.c = frame.write(epilogue.result) + row * epilogue.stride + panel.col;
       gemm.cols = panel.cols * group;
-      gemm.finish = epilogue.finish(frame, frame[product.bias] + panel.col);
+      gemm.finish = epilogue.finish(frame, frame.read(product.bias) + panel.col);
       if (gemm.finish.addend) gemm.finish.addend += row * epilogue.addend_stride + panel.col;
       if (!first) {
         gemm.finish.bias = nullptr;
@@ -214,8 +215,7 @@ Place pack_panels(Builder& builder, const Layer& layer, const std::vector<Panel>
         const i64 ins = layer.in_channels / layer.groups, outs = layer.out_channels / layer.groups,
                   taps = layer.taps();
         std::atomic<bool> finite{true};
-        parallel(builder.threads(), [&](const Team& team) {
-          const Range mine = team.share(static_cast<i64>(panels.size()));
+        parallel_for(builder.threads(), static_cast<i64>(panels.size()), [&](Range mine) {
           for (i64 index = mine.begin; index < mine.end; ++index) {
             const Panel& panel = panels[index];
             for (i64 first = 0; first < ins; first += 16) {
@@ -264,14 +264,17 @@ std::optional<Tensor> build_direct(Builder& builder, const Layer& layer) {
   const i64 staged = product.prologue.empty()
                          ? 0
                          : kBlockRows * round_up(std::min(product.depth, kChunkDepth), 16);
-  if (staged) product.staging = builder.scratch(threads * staged);
+
   const Epilogue epilogue(builder, layer.post, layer.out_order, true);
-  builder.emit(text("direct ", cpu_kernels().name), layer.flops(),
-               [=](const Frame& frame, const Team& team) {
-                 team.balance(threads * product.blocks * product.runs, [&](Range tasks) {
-                   perform(product, epilogue, frame, tasks,
-                           frame[product.staging] + team.index * staged);
-                 });
+  builder.emit(Operation(text("direct ", cpu_kernels().name))
+                   .flops(layer.flops())
+                   .tasks(threads * product.blocks * product.runs)
+                   .scratch(4 * staged)
+                   .reads(product.input, product.prologue, product.weights, product.bias, epilogue)
+                   .writes(epilogue.result)
+                   .in_place(epilogue.addend, epilogue.result),
+               [=](const Frame& frame, Range tasks) {
+                 perform(product, epilogue, frame, tasks, frame.scratch());
                });
   return apply_links(builder, epilogue.result, epilogue.rest);
 }

@@ -1,5 +1,6 @@
 // A dense layer for one row. Memory bandwidth bounds it, so it skips the weights of inputs that
 // are zero, as most are after a ReLU.
+#include <atomic>
 #include <cmath>
 
 #include "platform/cpu.h"
@@ -9,6 +10,7 @@ namespace sx {
 namespace {
 
 constexpr i64 kPackTile = 64, kColumnBlock = 4096;
+constexpr double kNanosecondsPerWeight = 0.1;
 
 // A row of weights for each input. One float follows: non-zero if some weight is not finite, so
 // that zero times it must be computed after all.
@@ -20,8 +22,7 @@ Place pack_weights(Builder& builder, const Layer& layer, i64 width) {
     std::vector<float> factors(cols);
     for (i64 col = 0; col < cols; ++col) factors[col] = scale[col];
     std::atomic<bool> finite{true};
-    parallel(builder.threads(), [&](const Team& team) {
-      const Range mine = team.share(depth);
+    parallel_for(builder.threads(), depth, [&](Range mine) {
       int suspect = 0;
       for (i64 row = mine.begin; row < mine.end; row += kPackTile) {
         for (i64 col = 0; col < cols; col += kPackTile) {
@@ -49,14 +50,22 @@ std::optional<Tensor> build_gemv(Builder& builder, const Layer& layer) {
   const i64 depth = layer.in_channels, cols = layer.out_channels, width = round_up(cols, 16);
   const Tensor input = input_rows(builder, layer);
   const Place weights = pack_weights(builder, layer, width), bias = packed_bias(builder, layer);
-  const i64 each = width + 2 * round_up(depth, 16);
-  const Place scratch = builder.scratch(builder.threads() * each);
   const Epilogue epilogue(builder, layer.post, layer.out_order, false);
+  const double cost = kNanosecondsPerWeight * static_cast<double>(depth * width);
+  const i64 parts = builder.width(cost);
+  const Place partial = builder.buffer(4 * parts * width);
   builder.emit(
-      text("gemv ", cpu_kernels().name), layer.flops(), [=](const Frame& frame, const Team& team) {
-        float *sums = frame[scratch] + team.index * each, *values = sums + width;
+      Operation(text("gemv ", cpu_kernels().name))
+          .flops(layer.flops())
+          .cost(cost)
+          .tasks(parts)
+          .scratch(8 * depth)
+          .reads(input, weights)
+          .writes(partial),
+      [=](const Frame& frame, Range some) {
+        float* values = frame.scratch();
         auto* rows = reinterpret_cast<std::int32_t*>(values + depth);
-        const float *x = frame[input.place], *b = frame[weights];
+        const float *x = frame.read(input), *b = frame.read(weights);
         const bool keep_zeros = b[depth * width] != 0;
         i64 count = 0;
         for (i64 row = 0; row < depth; ++row) {
@@ -64,21 +73,26 @@ std::optional<Tensor> build_gemv(Builder& builder, const Layer& layer) {
           rows[count] = static_cast<std::int32_t>(row);
           count += x[row] != 0 || keep_zeros;
         }
-        const Range mine = team.share(count);
-        std::fill_n(sums, width, 0.f);
-        for (i64 col = 0; col < width; col += kColumnBlock) {
-          cpu_kernels().sparse_gemv({values + mine.begin, rows + mine.begin, mine.size(), b + col,
-                                     width, sums + col, std::min(kColumnBlock, width - col)});
+        for (i64 part = some.begin; part < some.end; ++part) {
+          const Range mine = split(count, parts, part);
+          float* sums = frame.write(partial) + part * width;
+          std::fill_n(sums, width, 0.f);
+          for (i64 col = 0; col < width; col += kColumnBlock) {
+            cpu_kernels().sparse_gemv({values + mine.begin, rows + mine.begin, mine.size(), b + col,
+                                       width, sums + col, std::min(kColumnBlock, width - col)});
+          }
         }
-        team.sync();
-        if (team.index != 0) return;
-        for (i64 other = 1; other < team.size; ++other) {
-          for (i64 col = 0; col < cols; ++col) sums[col] += sums[other * each + col];
+      });
+  builder.emit(
+      Operation("partial sums").reads(bias, epilogue).writes(partial).writes(epilogue.result),
+      [=](const Frame& frame, Range) {
+        float *sums = frame.write(partial), *y = frame.write(epilogue.result);
+        for (i64 part = 1; part < parts; ++part) {
+          for (i64 col = 0; col < cols; ++col) sums[col] += sums[part * width + col];
         }
-        float* y = frame[epilogue.result.place];
         const kernels::Chain finish{
             1 + epilogue.clamp,
-            {{kernels::Fn::add, 0, 0, frame[bias], 0, 1},
+            {{kernels::Fn::add, 0, 0, frame.read(bias), 0, 1},
              {kernels::Fn::clip, epilogue.low, epilogue.high, nullptr, 0, 0}}};
         BoundChain::apply(finish, {sums, 0, y, 0, 1, cols, 0, 0});
         BoundChain::apply(epilogue.chain.resolve(frame), {y, 0, y, 0, 1, cols, 0, 0});

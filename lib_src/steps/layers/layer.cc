@@ -135,7 +135,6 @@ std::optional<Tensor> attempt(const std::string& algorithm, Builder& builder, co
 }
 
 Tensor build_layer(const Step& step, Builder& builder) {
-  if (const std::optional<Tensor> result = build_separable(builder, step)) return *result;
   Layer layer = read_layer(step, builder.dims(step.input(0)), builder.dims(step.input(1)));
   unfold(builder, layer);
   for (const std::string& algorithm : ranked_algorithms(layer, builder.request)) {

@@ -74,9 +74,6 @@ std::optional<Tensor> build_winograd(Builder& builder, const Layer& layer, int t
 // tiles, the plain ones are kept and transformed on each call.
 bool transforms_on_the_fly(const Layer& layer, i64 tiles, i64 points);
 
-// Computes a depthwise layer together with the pointwise layers around it, or defers to the last.
-std::optional<Tensor> build_separable(Builder& builder, const Step& step);
-
 // The algorithms to try for a layer, the most promising first.
 std::vector<std::string> ranked_algorithms(const Layer& layer, const BuildRequest& request);
 std::string tuning_key(const Layer& layer, int threads);

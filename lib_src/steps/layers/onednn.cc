@@ -107,7 +107,7 @@ Place place_weights(Builder& builder, const Layer& layer, const memory::desc& wa
   const memory::desc stored = stored_weights(layer);
   if (!builder.is_constant(layer.weight)) {
     const Tensor weight = builder.dense(layer.weight, plain_order(layer.axes() + 2));
-    const Place place = builder.scratch(floats_in(wanted));
+    const Place place = builder.buffer(4 * floats_in(wanted));
     emit_reorder(builder, Argument{DNNL_ARG_FROM, stored, weight.place},
                  Argument{DNNL_ARG_TO, wanted, place});
     return place;
@@ -117,7 +117,7 @@ Place place_weights(Builder& builder, const Layer& layer, const memory::desc& wa
   return builder.packed(layer.key(format), floats_in(wanted), [&](float* packed) {
     Builder::Constant weights = builder.constant(layer.weight);
     if (layer.scale != kAbsent) {
-      const auto scaled = std::make_shared<Block>(floats_in(stored));
+      const auto scaled = std::make_shared<Block>(4 * floats_in(stored));
       scale_weights(layer, weights.data, ChannelValues(builder, layer.scale, 1), scaled->data());
       weights = {scaled->data(), scaled};
     }
@@ -129,7 +129,7 @@ Place place_weights(Builder& builder, const Layer& layer, const memory::desc& wa
 
 Tensor blocked_tensor(Builder& builder, const Dims& dims, i64 block) {
   Tensor tensor{{}, dims, Dims(dims.size()), block};
-  tensor.place = builder.scratch(floats_in(describe(tensor)));
+  tensor.place = builder.buffer(4 * floats_in(describe(tensor)));
   return tensor;
 }
 
@@ -143,15 +143,16 @@ Tensor into_blocks(Builder& builder, Tensor tensor, i64 block) {
 }
 
 // The primitive's destination, holding the addend already if there is one.
-Tensor destination(Builder& builder, const Layer& layer, int addend, i64 block,
-                   const Order& order) {
+Tensor destination(Builder& builder, int addend, i64 block, const Order& order) {
   const Dims& dims = builder.dims_before_post();
   if (addend == kAbsent && block) return blocked_tensor(builder, dims, block);
   if (addend == kAbsent) return builder.dense_result(order);
   const Tensor stored = builder.stored(addend);
-  const bool fits = block ? stored.block == block : is_dense(stored, layer.out_order);
-  if (fits && builder.can_overwrite(stored)) return stored;
-  return block ? into_blocks(builder, stored, block) : builder.copied(stored, order);
+  // A copy between like layouts is dropped where nothing reads the addend later.
+  if (!block) return builder.copied(stored, order);
+  if (stored.block != block) return into_blocks(builder, stored, block);
+  const Tensor flat = dense_tensor(stored.place, {floats_in(describe(stored))}, {0});
+  return {builder.copied(flat, {0}).place, dims, stored.strides, block};
 }
 
 }  // namespace
@@ -189,7 +190,7 @@ std::optional<Tensor> build_onednn(Builder& builder, const Layer& layer, bool bl
     input = builder.fresh(builder.dims(layer.data), wanted);
     emit_map(builder, builder.stored(layer.data), layer.pre, input);
   }
-  const Tensor result = destination(builder, layer, post.addend, block, layer.out_order);
+  const Tensor result = destination(builder, post.addend, block, layer.out_order);
   std::vector<Argument> arguments = {{DNNL_ARG_SRC, src, input.place},
                                      {DNNL_ARG_WEIGHTS, description.weights_desc(),
                                       place_weights(builder, layer, description.weights_desc())},

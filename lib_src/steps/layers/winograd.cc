@@ -19,7 +19,7 @@ struct Winograd {
   std::vector<Panel> panels;
   Tensor input;
   i64 input_stride;
-  Place weights, bias, scratch;
+  Place weights, bias;
   i64 row_parts, column_parts;  // the grid of threads, over tiles and over output channels
   i64 blocks;                   // of tiles, for each thread
   i64 in_width, out_width, point_stride;
@@ -62,22 +62,21 @@ Place pack_weights(Builder& builder, const Layer& layer, const Winograd& w) {
         const Builder::Constant weights = builder.constant(layer.weight);
         const ChannelValues scale(builder, layer.scale, 1);
         const i64 chunks = divide_up(depth, w.chunk_depth());
-        const Block staging(builder.threads() * taps * kChunkFloats);
-        parallel(builder.threads(), [&](const Team& team) {
-          const Range mine = team.share(static_cast<i64>(w.panels.size()) * chunks);
-          for (i64 task = mine.begin; task < mine.end; ++task) {
-            const Panel& panel = w.panels[task / chunks];
-            const i64 first = task % chunks * w.chunk_depth(),
-                      start = panel.before * depth + first * panel.padded;
-            const Range channels{first, std::min(depth, first + w.chunk_depth())};
-            const i64 floats = channels.size() * panel.padded;
-            float* plain = w.on_the_fly ? packed + start * taps
-                                        : staging.data() + team.index * taps * kChunkFloats;
-            gather_taps(layer, weights.data, scale, panel, channels, plain);
-            if (!w.on_the_fly)
-              w.transforms.weights({plain, floats, floats, packed + start, matrix});
-          }
-        });
+        parallel_for(builder.threads(), static_cast<i64>(w.panels.size()) * chunks,
+                     [&](Range mine) {
+                       std::vector<float> staging(w.on_the_fly ? 0 : taps * kChunkFloats);
+                       for (i64 task = mine.begin; task < mine.end; ++task) {
+                         const Panel& panel = w.panels[task / chunks];
+                         const i64 first = task % chunks * w.chunk_depth(),
+                                   start = panel.before * depth + first * panel.padded;
+                         const Range channels{first, std::min(depth, first + w.chunk_depth())};
+                         const i64 floats = channels.size() * panel.padded;
+                         float* plain = w.on_the_fly ? packed + start * taps : staging.data();
+                         gather_taps(layer, weights.data, scale, panel, channels, plain);
+                         if (!w.on_the_fly)
+                           w.transforms.weights({plain, floats, floats, packed + start, matrix});
+                       }
+                     });
       });
 }
 
@@ -117,7 +116,7 @@ void multiply_stored(const Layer& layer, const Winograd& w, const Frame& frame, 
   const float* inputs = products + w.inputs_offset();
   const i64 depth = layer.in_channels, first_col = w.panels[panels.begin].col;
   const auto weights = [&](i64 point, const Panel& panel) {
-    return frame[w.weights] +
+    return frame.read(w.weights) +
            (point % w.point_count() * padded_columns(w.panels) + panel.before) * depth;
   };
   for (i64 point = 0; point < w.point_count(); ++point) {
@@ -147,7 +146,7 @@ void multiply_on_the_fly(const Layer& layer, const Winograd& w, const Frame& fra
   const float* inputs = products + w.inputs_offset();
   float* transformed = products + w.chunk_offset();
   const i64 depth = layer.in_channels, taps = layer.taps(), first_col = w.panels[panels.begin].col;
-  const float* plain = frame[w.weights] + w.panels[panels.begin].before * depth * taps;
+  const float* plain = frame.read(w.weights) + w.panels[panels.begin].before * depth * taps;
   for (i64 index = panels.begin; index < panels.end; ++index) {
     const Panel& panel = w.panels[index];
     for (i64 first = 0; first < depth; first += w.chunk_depth()) {
@@ -197,8 +196,8 @@ void run_block(const Layer& layer, const Winograd& w, const Epilogue& epilogue, 
                                inputs + index * w.in_width,
                                w.point_stride,
                                {}};
-    tile.image =
-        frame[w.input.place] + locate(index, tile) * layer.in[0] * layer.in[1] * w.input_stride;
+    tile.image = const_cast<float*>(frame.read(w.input)) +
+                 locate(index, tile) * layer.in[0] * layer.in[1] * w.input_stride;
     tile.top -= layer.pad_begin[0];
     tile.left -= layer.pad_begin[1];
     w.transforms.input(tile);
@@ -220,9 +219,9 @@ void run_block(const Layer& layer, const Winograd& w, const Epilogue& epilogue, 
                                cols,
                                products + index * w.out_width,
                                w.point_stride,
-                               epilogue.finish(frame, frame[w.bias] + first_col)};
+                               epilogue.finish(frame, frame.read(w.bias) + first_col)};
     const i64 first_pixel = locate(index, tile) * layer.out[0] * layer.out[1];
-    tile.image = frame[epilogue.result.place] + first_pixel * epilogue.stride + first_col;
+    tile.image = frame.write(epilogue.result) + first_pixel * epilogue.stride + first_col;
     if (tile.finish.addend) tile.finish.addend += first_pixel * epilogue.addend_stride + first_col;
     w.transforms.output(tile);
     for (i64 y = tile.top; chain.count && y < std::min(tile.top + w.tile[0], tile.height); ++y) {
@@ -262,23 +261,26 @@ std::optional<Tensor> build_winograd(Builder& builder, const Layer& layer, int t
   w.input_stride = *row_stride(w.input, layer.in_order);
   w.weights = pack_weights(builder, layer, w);
   w.bias = packed_bias(builder, layer);
-  w.scratch = builder.scratch(w.scratch_floats() * builder.threads());
+
   const Epilogue epilogue(builder, layer.post, layer.out_order, true);
-  builder.emit(text("winograd", tile, ' ', cpu_kernels().name), layer.flops(),
-               [=](const Frame& frame, const Team& team) {
-                 team.balance(w.row_parts * w.column_parts * w.blocks, [&](Range tasks) {
-                   for (i64 task = tasks.begin; task < tasks.end; ++task) {
-                     const i64 cell = task / w.blocks;
-                     const Range panels = split(static_cast<i64>(w.panels.size()), w.column_parts,
-                                                cell % w.column_parts);
-                     const Range block =
-                         split(layer.batch * w.tiles[0] * w.tiles[1], w.row_parts * w.blocks,
-                               cell / w.column_parts * w.blocks + task % w.blocks);
-                     if (block.size() && panels.size())
-                       run_block(layer, w, epilogue, frame, block, panels,
-                                 frame[w.scratch] + team.index * w.scratch_floats());
-                   }
-                 });
+  builder.emit(Operation(text("winograd", tile, ' ', cpu_kernels().name))
+                   .flops(layer.flops())
+                   .tasks(w.row_parts * w.column_parts * w.blocks)
+                   .scratch(4 * w.scratch_floats())
+                   .reads(w.input, w.weights, w.bias, epilogue)
+                   .writes(epilogue.result)
+                   .in_place(epilogue.addend, epilogue.result),
+               [=](const Frame& frame, Range tasks) {
+                 for (i64 task = tasks.begin; task < tasks.end; ++task) {
+                   const i64 cell = task / w.blocks;
+                   const Range panels = split(static_cast<i64>(w.panels.size()), w.column_parts,
+                                              cell % w.column_parts);
+                   const Range block =
+                       split(layer.batch * w.tiles[0] * w.tiles[1], w.row_parts * w.blocks,
+                             cell / w.column_parts * w.blocks + task % w.blocks);
+                   if (block.size() && panels.size())
+                     run_block(layer, w, epilogue, frame, block, panels, frame.scratch());
+                 }
                });
   return apply_links(builder, epilogue.result, epilogue.rest);
 }

@@ -1,0 +1,48 @@
+// What a program is built from.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "compile/shapes.h"
+#include "compile/types.h"
+
+namespace sx {
+
+// Packed weights and evaluated constants, shared by the programs of one model and freed with the
+// last program that uses them. Builds hold `mutex`.
+struct SharedBlocks {
+  std::mutex mutex;
+  std::map<std::string, std::weak_ptr<Block>> by_key;
+};
+
+struct BuildRequest {
+  const Plan& plan;
+  const Call& call;
+  SharedBlocks& shared;
+  int threads;
+  std::string algorithm;  // for every layer or group that can use it; empty unless tuning
+};
+
+// Before AVX2, oneDNN's generated code has wider vectors than our baseline kernels.
+bool prefers_own_kernels(const Plan& plan);
+
+// A plan with the shapes and dtypes of one call.
+class ShapedPlan {
+ public:
+  explicit ShapedPlan(const BuildRequest& request);
+
+  const Dims& dims(int value) const { return types.dims[value]; }
+  bool is_constant(int value) const { return value == kAbsent || plan.constant[value]; }
+  // The step that alone reads a value, once, as its first input; else null.
+  const Step* only_reader(int value) const { return only_readers_[value]; }
+
+  const BuildRequest& request;
+  const Plan& plan;
+  const ValueTypes types;
+
+ private:
+  std::vector<const Step*> only_readers_;
+};
+
+}  // namespace sx

@@ -1,0 +1,156 @@
+// A depthwise layer, row by row between the pointwise layers that expand and project, so that the
+// wide tensors never leave the cache.
+#include "steps/layers/depthwise.h"
+#include "steps/layers/multiplier.h"
+#include "steps/steps.h"
+
+namespace sx {
+namespace {
+
+// A row must be long enough for a matrix product, and its weights must stay in cache.
+constexpr i64 kMinWidth = 24, kMaxWeights = 80 << 10;
+
+struct Pointwise {
+  i64 depth, width;
+  std::vector<Panel> panels;
+  Place weights, bias;
+  Epilogue epilogue;
+
+  Pointwise(Builder& builder, const Layer& layer, Epilogue post)
+      : depth(layer.in_channels),
+        width(layer.out[1]),
+        bias(packed_bias(builder, layer)),
+        epilogue(std::move(post)) {
+    add_panels(panels, 0, layer.out_channels);
+    weights = pack_panels(builder, layer, panels, depth);
+  }
+
+  void declare(Operation& operation) const { operation.reads(weights, bias, epilogue); }
+
+  void row(const Frame& frame, i64 index, const float* src, i64 from, float* dst, i64 to) const {
+    kernels::Gemm gemm{src,     from, nullptr, nullptr, 1,  depth,   nullptr,
+                       nullptr, to,   width,   0,       {}, nullptr, 0};
+    const i64 count = static_cast<i64>(panels.size());
+    const Multiplier multiplier(gemm, count, all_finite(frame.read(weights), panels, depth));
+    for (i64 at = 0, group; at < count; at += group) {
+      const Panel& panel = panels[at];
+      group = multiplier.group(panels, {at, count});
+      gemm.b = frame.read(weights) + panel.before * depth;
+      gemm.c = dst + panel.col;
+      gemm.cols = panel.cols * group;
+      gemm.finish = epilogue.finish(frame, frame.read(bias) + panel.col);
+      if (gemm.finish.addend)
+        gemm.finish.addend += index * width * epilogue.addend_stride + panel.col;
+      multiplier.run(gemm, depth);
+    }
+    if (epilogue.chain.empty()) return;
+    const i64 cols = panels.back().col + panels.back().cols;
+    BoundChain::apply(epilogue.chain.resolve(frame),
+                      {dst, to, dst, to, width, cols, index * width, 0});
+  }
+};
+
+template <class Shaped>
+Layer layer_of(const Step& step, const Shaped& shaped) {
+  return read_layer(step, shaped.dims(step.input(0)), shaped.dims(step.input(1)));
+}
+
+bool is_fixed_convolution(const Step* step, const ShapedPlan& shaped) {
+  if (!step || step->kind != "conv" || !step->pre.empty()) return false;
+  const auto fixed = [&](int value) { return shaped.is_constant(value); };
+  return std::all_of(step->inputs.begin() + 1, step->inputs.end(), fixed) &&
+         elements(shaped.dims(step->value)) > 0;
+}
+
+bool is_pointwise(const Step* step, const ShapedPlan& shaped) {
+  if (!is_fixed_convolution(step, shaped)) return false;
+  const Layer layer = layer_of(*step, shaped);
+  return layer.axes() == 2 && layer.pointwise() && layer.groups == 1 &&
+         layer.in_channels * layer.out_channels <= kMaxWeights;
+}
+
+bool stays_in_cache(const Step& step, const ShapedPlan& shaped) {
+  const Dims by_channel = {shaped.dims(step.input(1))[0]};
+  return std::all_of(step.post.begin(), step.post.end(), [&](const Link& link) {
+    return link.operand == kAbsent || (shaped.is_constant(link.operand) && link.axis == 1 &&
+                                       shaped.dims(link.operand) == by_channel);
+  });
+}
+
+bool is_filter(const Step* step, const ShapedPlan& shaped) {
+  if (!is_fixed_convolution(step, shaped) || shaped.dims(step->input(1))[1] != 1) return false;
+  const Layer layer = layer_of(*step, shaped);
+  return Depthwise::suits(layer) && layer.groups > 1 && layer.dilation[0] == 1 &&
+         layer.out[1] >= kMinWidth && stays_in_cache(*step, shaped) &&
+         is_pointwise(shaped.only_reader(step->value), shaped);
+}
+
+Steps find_separable(const Step& first, const ShapedPlan& shaped) {
+  if (!prefers_own_kernels(shaped.plan)) return {};
+  const Step* second = shaped.only_reader(first.value);
+  if (is_filter(&first, shaped)) return {&first, second};
+  if (is_filter(second, shaped) && is_pointwise(&first, shaped) && stays_in_cache(first, shaped))
+    return {&first, second, shaped.only_reader(second->value)};
+  return {};
+}
+
+std::string separable_key(const Steps& steps, const ShapedPlan& shaped) {
+  const i64 expanded = steps.size() == 3 ? shaped.dims(steps[0]->input(0))[1] : 0;
+  return text("separable from=", expanded, " to=", shaped.dims(steps.back()->input(1))[0], ' ',
+              tuning_key(layer_of(*steps.end()[-2], shaped), shaped.request.threads));
+}
+
+Tensor build_separable(const Steps& steps, Builder& builder) {
+  const Step &first = *steps.front(), &middle = *steps.end()[-2], &last = *steps.back();
+  const Order order = channels_last(4);
+  const Tensor input = builder.rows(first.input(0), order);
+  const i64 from = *row_stride(input, order);
+  std::optional<Pointwise> expand;
+  if (&first != &middle)
+    expand.emplace(builder, layer_of(first, builder),
+                   Epilogue(builder, first.post, builder.dims(first.value), order));
+  const Depthwise filter(builder, layer_of(middle, builder));
+  const Epilogue activation(builder, middle.post, builder.dims(middle.value), order);
+  const Pointwise project(builder, layer_of(last, builder),
+                          Epilogue(builder, last.post, order, true));
+  const Layer& layer = filter.layer;
+  const i64 stride = round_up(layer.groups, 16), line = layer.in[1] * stride,
+            ring = expand ? layer.kernel[0] : 0;
+  double flops = 0;
+  for (const Step* step : steps) flops += layer_of(*step, builder).flops();
+  Operation operation(text("separable ", cpu_kernels().name));
+  operation.flops(flops)
+      .tasks(layer.batch * layer.out[0])
+      .scratch(4 * (ring * line + layer.out[1] * stride));
+  operation.reads(input, filter, activation, project).writes(project.epilogue.result);
+  if (expand) operation.reads(*expand);
+  builder.emit(std::move(operation), [=](const Frame& frame, Range rows) {
+    float *expanded = frame.scratch(), *filtered = expanded + ring * line;
+    // The ring still holds what the row before needed, if this thread computed that.
+    i64 newest = -1;
+    if (frame.previous().size() && frame.previous().end == rows.begin)
+      newest = filter.last_source(rows.begin - 1);
+    const float* image = frame.read(input);
+    const auto source = [&](i64 row) -> const float* {
+      const float* src = image + row * layer.in[1] * from;
+      if (!expand) return src;
+      float* slot = expanded + row % ring * line;
+      if (row > newest) expand->row(frame, newest = row, src, from, slot, stride);
+      return slot;
+    };
+    const Epilogue& epilogue = project.epilogue;
+    for (i64 row = rows.begin; row < rows.end; ++row) {
+      filter.row(frame, row, source, expand ? stride : from, activation, filtered, stride);
+      project.row(frame, row, filtered, stride,
+                  frame.write(epilogue.result) + row * layer.out[1] * epilogue.stride,
+                  epilogue.stride);
+    }
+  });
+  return apply_links(builder, project.epilogue.result, project.epilogue.rest);
+}
+
+}  // namespace
+
+const GroupKind kinds::separable{"separable", find_separable, separable_key, build_separable};
+
+}  // namespace sx

@@ -2,6 +2,7 @@
 // on every call, so nothing costly can live there.
 #pragma once
 
+#include <atomic>
 #include <list>
 
 #include "compile/builder.h"

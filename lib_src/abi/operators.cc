@@ -33,7 +33,8 @@ struct State {
 class NativeState : public State {
  public:
   explicit NativeState(const Attributes& attrs)
-      : region_({attrs["plan"], attrs["plan_hash"], attrs["artifact"], attrs["binding"]}) {}
+      : region_({attrs["plan"], attrs["plan_hash"], attrs["artifact"], attrs["binding"],
+                 attrs["lingers"]}) {}
 
   void forward(Arrays inputs, Arrays outputs) override { region_.run(inputs, outputs); }
 

@@ -115,9 +115,8 @@ class Crew::Board {
 
   // Each thread wakes two more, so that none spends long in system calls.
   void wake_next(int index, Notice notice) {
-    for (int next : {2 * index + 1, 2 * index + 2}) {
-      if (next < std::min(width_of(notice), kMaxWidth)) waiters_[next].wake();
-    }
+    const size_t end = std::min({2 * index + 3, width_of(notice), kMaxWidth});
+    for (size_t next = 2 * index + 1; next < end; ++next) waiters_[next].wake();
   }
 
   void work(Notice notice, int index) {

@@ -1,47 +1,106 @@
 #include "runtime/cache.h"
 
-#include <set>
+#include <utility>
 
 namespace sx {
 namespace {
 
-constexpr size_t kMaxProgramsPerModel = 64, kMaxIdleModels = 256;
-constexpr i64 kStepBytes = 2 << 10;
+constexpr size_t kMaxProgramsPerModel = 64;
+constexpr i64 kMaxIdleModels = 256, kStepBytes = 2 << 10;
 
-using Entries = std::list<Model::Entry>;
-
-const Model::Entry* newest(const Entries& entries) {
-  const Model::Entry* found = nullptr;
-  for (const Model::Entry& entry : entries) {
-    if (!found || entry.used > found->used) found = &entry;
-  }
-  return found;
-}
-
-// The least recently used program that may go: never the newest, which keeps the weights packed.
-Entries::iterator oldest_spare(Entries& entries) {
-  const Model::Entry* kept = newest(entries);
-  auto found = entries.end();
-  for (auto at = entries.begin(); at != entries.end(); ++at) {
-    if (&*at != kept && !at->running && (found == entries.end() || at->used < found->used))
-      found = at;
-  }
-  return found;
-}
-
-i64 uncounted_bytes(const Program& program, std::set<const Block*>& counted) {
-  i64 bytes = program.overhead_bytes;
+std::vector<const Block*> blocks_of(const Program& program) {
+  std::vector<const Block*> blocks;
   for (const Buffer& buffer : program.buffers) {
-    if (buffer.block && counted.insert(buffer.block.get()).second) bytes += buffer.block->bytes();
+    if (buffer.block) blocks.push_back(buffer.block.get());
   }
-  return bytes;
+  std::sort(blocks.begin(), blocks.end());
+  blocks.erase(std::unique(blocks.begin(), blocks.end()), blocks.end());
+  return blocks;
 }
 
 }  // namespace
 
+void Model::add(Entry entry) {
+  program_bytes_ += entry.bytes = entry.program->overhead_bytes;
+  for (const Block* block : blocks_of(*entry.program)) {
+    entry.bytes += block->bytes();
+    if (block_users_[block]++ == 0) program_bytes_ += block->bytes();
+  }
+  entries_.push_front(std::move(entry));
+}
+
+void Model::remove_oldest() {
+  const Program& program = *entries_.back().program;
+  program_bytes_ -= program.overhead_bytes;
+  for (const Block* block : blocks_of(program)) {
+    if (--block_users_[block] > 0) continue;
+    program_bytes_ -= block->bytes();
+    block_users_.erase(block);
+  }
+  entries_.pop_back();
+}
+
+i64 Model::total_bytes() const {
+  return static_cast<i64>(plan->steps.size()) * kStepBytes + program_bytes_;
+}
+
+i64 Model::needed_bytes() const {
+  return total_bytes() - program_bytes_ + (entries_.empty() ? 0 : entries_.front().bytes);
+}
+
 Cache& Cache::instance() {
   static Cache* const kCache = new Cache;  // never destroyed: workers may outlive static objects
   return *kCache;
+}
+
+// The model that ran last counts as in use, since its state may be made anew for each call.
+bool Cache::is_idle(const Model& model) const { return model.users_ == 0 && &model != latest_; }
+
+// Adds a model to the totals, or with -1 takes it out of them.
+void Cache::count(Model& model, int sign) {
+  const bool idle = is_idle(model), has_spare = model.entries_.size() > 1;
+  total_bytes_ += sign * model.total_bytes();
+  spare_bytes_ += sign * (model.total_bytes() - (idle ? 0 : model.needed_bytes()));
+  idle_models_ += sign * idle;
+  if (!idle && !has_spare) return;
+  const std::pair item{has_spare ? model.entries_.back().used : model.used_, &model};
+  if (sign > 0) {
+    evictable_.insert(item);
+  } else {
+    evictable_.erase(item);
+  }
+}
+
+template <class Change>
+void Cache::update(Model& model, const Change& change) {
+  count(model, -1);
+  change();
+  count(model, 1);
+}
+
+// For a model that has users.
+void Cache::touch(Model& model) {
+  model.used_ = ++clock_;
+  if (latest_ && latest_ != &model) update(*latest_, [&] { latest_ = nullptr; });
+  latest_ = &model;
+}
+
+void Cache::erase(Model& model) {
+  count(model, -1);
+  if (latest_ == &model) latest_ = nullptr;
+  models_.erase(models_.find(model.key));
+}
+
+void Cache::trim() {
+  while ((spare_bytes_ > capacity_ || idle_models_ > kMaxIdleModels) && !evictable_.empty()) {
+    Model& model = *evictable_.begin()->second;
+    if (model.entries_.size() > 1) {
+      update(model, [&] { model.remove_oldest(); });
+    } else {
+      erase(model);
+    }
+    ++evictions_;
+  }
 }
 
 std::shared_ptr<const Plan> Cache::plan(std::string_view source, const std::string& hash) {
@@ -49,8 +108,11 @@ std::shared_ptr<const Plan> Cache::plan(std::string_view source, const std::stri
   if (const auto found = plans_.find(hash); found != plans_.end()) {
     if (auto plan = found->second.lock()) return plan;
   }
-  for (auto at = plans_.begin(); at != plans_.end();) {
-    at = at->second.expired() ? plans_.erase(at) : std::next(at);
+  if (plans_.size() >= plans_to_sweep_) {
+    for (auto at = plans_.begin(); at != plans_.end();) {
+      at = at->second.expired() ? plans_.erase(at) : std::next(at);
+    }
+    plans_to_sweep_ = 2 * plans_.size();
   }
   const auto plan = std::make_shared<const Plan>(source);
   plans_[hash] = plan;
@@ -59,116 +121,69 @@ std::shared_ptr<const Plan> Cache::plan(std::string_view source, const std::stri
 
 std::shared_ptr<Model> Cache::model(const std::string& key,
                                     const std::shared_ptr<const Plan>& plan) {
+  std::unique_lock<std::mutex> lock(mutex_);
+  const auto [at, is_new] = models_.try_emplace(key);
+  Model& model = at->second;
+  if (is_new) {
+    model.key = key;
+    model.plan = plan;
+    count(model, 1);
+  }
+  update(model, [&] { ++model.users_, model.unwanted_ = false; });
+  touch(model);
+  if (is_new) trim();
+  lock.unlock();
+  return {&model, [this](Model* released) { release(*released); }};
+}
+
+void Cache::release(Model& model) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  if (const auto found = models_.find(key); found != models_.end()) return found->second;
-  const auto model = std::make_shared<Model>();
-  model->key = key;
-  model->plan = plan;
-  model->used = ++clock_;
-  models_[key] = model;
-  trim();
-  return model;
+  update(model, [&] { --model.users_; });
+  if (model.users_ == 0 && model.unwanted_) erase(model);
 }
 
 void Cache::drop(std::shared_ptr<Model> model) {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  if (model && model.use_count() <= 2) models_.erase(model->key);
-}
-
-Model::Entry* Cache::borrow(Model& model, const Dims& key) {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  for (Model::Entry& entry : model.entries) {
-    if (entry.running || entry.key != key) continue;
-    entry.running = true;
-    entry.used = model.used = ++clock_;
-    ++hits_;
-    return &entry;
+  if (!model) return;
+  {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    model->unwanted_ = model->users_ == 1;
   }
-  return nullptr;
+  model.reset();
 }
 
-Model::Entry* Cache::add(Model& model, const Dims& key, std::unique_ptr<Program> program) {
+std::shared_ptr<const Program> Cache::find(Model& model, const Dims& key) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  auto& entries = model.entries_;
+  const auto found = std::find_if(entries.begin(), entries.end(),
+                                  [&](const Model::Entry& entry) { return entry.key == key; });
+  if (found == entries.end()) return nullptr;
+  if (found != entries.begin())
+    update(model, [&] { entries.splice(entries.begin(), entries, found); });
+  touch(model);
+  found->used = clock_;
+  ++hits_;
+  return found->program;
+}
+
+void Cache::add(Model& model, const Dims& key, std::shared_ptr<const Program> program) {
   const std::lock_guard<std::mutex> lock(mutex_);
   ++misses_;
-  model.used = ++clock_;
-  model.entries.push_back({key, std::move(program), clock_, false});
-  Model::Entry* entry = &model.entries.back();
-  while (model.entries.size() > kMaxProgramsPerModel) {
-    const auto spare = oldest_spare(model.entries);
-    if (spare == model.entries.end()) break;
-    model.entries.erase(spare);
-    ++evictions_;
-  }
+  touch(model);
+  update(model, [&] {
+    model.add({key, std::move(program), clock_});
+    for (; model.entries_.size() > kMaxProgramsPerModel; ++evictions_) model.remove_oldest();
+  });
   trim();
-  entry->running = true;
-  return entry;
-}
-
-void Cache::give_back(Model::Entry* entry) {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  entry->running = false;
 }
 
 bool Cache::was_verified(Model& model, Stamp stamp) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  return model.verified == stamp;
+  return model.verified_ == stamp;
 }
 
 void Cache::set_verified(Model& model, Stamp stamp) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  model.verified = stamp;
-}
-
-// The model that ran last counts as in use, since its state may be made anew for each call.
-bool Cache::in_use(const std::shared_ptr<Model>& model) const {
-  return model.use_count() > 1 || model->used == clock_;
-}
-
-Cache::Usage Cache::usage() const {
-  Usage usage;
-  for (const auto& [key, model] : models_) {
-    std::set<const Block*> counted;
-    const Model::Entry* kept = newest(model->entries);
-    i64 needed = static_cast<i64>(model->plan->steps.size()) * kStepBytes, others = 0;
-    if (kept) needed += uncounted_bytes(*kept->program, counted);
-    for (const Model::Entry& entry : model->entries) {
-      if (&entry != kept) others += uncounted_bytes(*entry.program, counted);
-    }
-    usage.total += needed + others;
-    usage.spare += in_use(model) ? others : needed + others;
-  }
-  return usage;
-}
-
-bool Cache::evict_oldest() {
-  Model* owner = nullptr;
-  Entries::iterator program;
-  std::uint64_t oldest = clock_ + 1;
-  for (const auto& [key, model] : models_) {
-    const auto spare = oldest_spare(model->entries);
-    const bool has_spare = spare != model->entries.end();
-    if (!has_spare && in_use(model)) continue;
-    const std::uint64_t used = has_spare ? spare->used : model->used;
-    if (used < oldest) oldest = used, owner = model.get(), program = spare;
-  }
-  if (!owner) return false;
-  if (program != owner->entries.end()) {
-    owner->entries.erase(program);
-  } else {
-    models_.erase(std::string(owner->key));
-  }
-  ++evictions_;
-  return true;
-}
-
-void Cache::trim() {
-  const auto too_many = [&] {
-    size_t idle = 0;
-    for (const auto& [key, model] : models_) idle += !in_use(model);
-    return idle > kMaxIdleModels;
-  };
-  while ((usage().spare > capacity_ || too_many()) && evict_oldest()) {
-  }
+  model.verified_ = stamp;
 }
 
 void Cache::set_capacity(i64 bytes) {
@@ -180,25 +195,26 @@ void Cache::set_capacity(i64 bytes) {
 void Cache::clear() {
   const std::lock_guard<std::mutex> lock(mutex_);
   for (auto at = models_.begin(); at != models_.end();) {
-    at->second->entries.remove_if([](const Model::Entry& entry) { return !entry.running; });
-    at = at->second.use_count() == 1 ? models_.erase(at) : std::next(at);
+    Model& model = at++->second;
+    update(model, [&] {
+      while (!model.entries_.empty()) model.remove_oldest();
+    });
+    if (model.users_ == 0) erase(model);
   }
 }
 
 std::string Cache::report() {
   const std::lock_guard<std::mutex> lock(mutex_);
-  const Usage used = usage();
   std::ostringstream out;
   out << R"({"hits":)" << hits_ << R"(,"misses":)" << misses_ << R"(,"evictions":)" << evictions_
-      << R"(,"bytes":)" << used.total << R"(,"spare_bytes":)" << used.spare << R"(,"arena_bytes":)"
-      << arena_bytes() << R"(,"capacity":)" << capacity_ << R"(,"keys":[)";
+      << R"(,"bytes":)" << total_bytes_ << R"(,"spare_bytes":)" << spare_bytes_
+      << R"(,"arena_bytes":)" << arena_bytes() << R"(,"capacity":)" << capacity_ << R"(,"keys":[)";
   const char* separator = "";
   for (const auto& [key, model] : models_) {
-    for (const Model::Entry& entry : model->entries) {
-      out << separator << "[\"" << key << '"';
-      for (i64 number : entry.key) out << ',' << number;
+    for (auto entry = model.entries_.rbegin(); entry != model.entries_.rend(); ++entry) {
+      out << std::exchange(separator, ",") << "[\"" << key << '"';
+      for (i64 number : entry->key) out << ',' << number;
       out << ']';
-      separator = ",";
     }
   }
   out << "]}";

@@ -4,6 +4,8 @@
 
 #include <atomic>
 #include <list>
+#include <set>
+#include <unordered_map>
 
 #include "compile/builder.h"
 
@@ -24,32 +26,47 @@ struct Model {
   std::string key;
   std::shared_ptr<const Plan> plan;
   SharedBlocks shared;
+  std::mutex building;  // callers that miss together build once
 
-  // The cache's lock guards the rest.
+ private:
+  friend class Cache;  // whose lock guards the rest
+
   struct Entry {
     Dims key;  // threads, then each input's dtype, rank and sizes
-    std::unique_ptr<Program> program;
+    std::shared_ptr<const Program> program;
     std::uint64_t used = 0;
-    bool running = false;
+    i64 bytes = 0;  // if it were the only one
   };
-  std::list<Entry> entries;
-  std::uint64_t used = 0;
-  Stamp verified;  // the frozen parameter that was last found intact
+
+  void add(Entry entry);
+  void remove_oldest();
+  // What the plan and the newest program take, which keeps the weights packed; and everything.
+  i64 needed_bytes() const;
+  i64 total_bytes() const;
+
+  std::list<Entry> entries_;  // the newest first
+  std::unordered_map<const Block*, int> block_users_;
+  i64 program_bytes_ = 0;
+  std::uint64_t used_ = 0;
+  int users_ = 0;
+  bool unwanted_ = false;
+  Stamp verified_;  // the frozen parameter that was last found intact
 };
 
+// No call costs more than the logarithm of the number of models, beyond what it frees or reports.
 class Cache {
  public:
   static Cache& instance();
 
   std::shared_ptr<const Plan> plan(std::string_view source, const std::string& hash);
+  // The model is in use until all copies of the pointer are gone. It is then idle, and may go.
   std::shared_ptr<Model> model(const std::string& key, const std::shared_ptr<const Plan>& plan);
-  // Gives up a reference, and frees the model at once if nothing else uses it.
+  // Gives up a model, and frees it at once if nothing else uses it.
   void drop(std::shared_ptr<Model> model);
 
-  // A program is lent to one caller at a time. `borrow` gives null where none is free.
-  Model::Entry* borrow(Model& model, const Dims& key);
-  Model::Entry* add(Model& model, const Dims& key, std::unique_ptr<Program> program);
-  void give_back(Model::Entry* entry);
+  // Any number of callers may run one program, and it outlives its eviction for those who do.
+  std::shared_ptr<const Program> find(Model& model, const Dims& key);  // or null
+  void add(Model& model, const Dims& key, std::shared_ptr<const Program> program);
 
   bool was_verified(Model& model, Stamp stamp);
   void set_verified(Model& model, Stamp stamp);
@@ -60,18 +77,23 @@ class Cache {
   std::string report();  // JSON
 
  private:
-  struct Usage {
-    i64 total = 0, spare = 0;
-  };
-
-  bool in_use(const std::shared_ptr<Model>& model) const;
-  Usage usage() const;
-  bool evict_oldest();
+  bool is_idle(const Model& model) const;
+  void count(Model& model, int sign);
+  template <class Change>
+  void update(Model& model, const Change& change);
+  void touch(Model& model);
+  void release(Model& model);
+  void erase(Model& model);
   void trim();
 
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const Plan>> plans_;
-  std::map<std::string, std::shared_ptr<Model>> models_;
+  size_t plans_to_sweep_ = 0;
+  std::map<std::string, Model> models_;
+  Model* latest_ = nullptr;
+  // Models that have something to evict, by its age.
+  std::set<std::pair<std::uint64_t, Model*>> evictable_;
+  i64 total_bytes_ = 0, spare_bytes_ = 0, idle_models_ = 0;
   std::atomic<i64> capacity_{i64{512} << 20};
   std::uint64_t clock_ = 0, hits_ = 0, misses_ = 0, evictions_ = 0;
 };

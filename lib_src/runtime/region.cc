@@ -87,12 +87,8 @@ class TakenInputs {
   std::list<Block> copies_;
 };
 
-struct Loan {
-  Model::Entry* entry;
-  ~Loan() {
-    if (entry) Cache::instance().give_back(entry);
-    limit_thread_arena(std::max<i64>(Cache::instance().capacity(), 64 << 20));
-  }
+struct ArenaLimit {
+  ~ArenaLimit() { limit_thread_arena(std::max<i64>(Cache::instance().capacity(), 64 << 20)); }
 };
 
 void check_outputs(const Program& program, Arrays outputs) {
@@ -137,7 +133,7 @@ std::shared_ptr<Binding> Binding::find(const std::string& name) {
 }
 
 Binding::~Binding() {
-  if (pinned) Cache::instance().drop(std::move(model));
+  if (pinned && !lingers) Cache::instance().drop(std::move(model));
 }
 
 Region::Region(const NodeAttributes& attributes)
@@ -146,6 +142,7 @@ Region::Region(const NodeAttributes& attributes)
       binding_(Binding::find(std::string(attributes.binding))) {
   require(plan_hash_ == attributes.plan_hash, "the plan is damaged: it does not match its hash");
   plan_ = Cache::instance().plan(attributes.plan, plan_hash_);
+  if (attributes.lingers == "1") binding_->lingers = true;
 }
 
 Call Region::open_call(Arrays inputs, Arrays outputs) const {
@@ -221,15 +218,19 @@ void Region::run(Arrays inputs, Arrays outputs) {
     key.insert(key.end(), {call.inputs[index].dtype, inputs[index].rank});
     key.insert(key.end(), inputs[index].shape, inputs[index].shape + inputs[index].rank);
   }
-  Loan loan{Cache::instance().borrow(*model, key)};
-  check_frozen(*model, inputs, !loan.entry);
-  if (!loan.entry) {
-    loan.entry = Cache::instance().add(*model, key,
-                                       build_program({*plan_, call, model->shared, threads, ""}));
+  Cache& cache = Cache::instance();
+  std::shared_ptr<const Program> program = cache.find(*model, key);
+  check_frozen(*model, inputs, !program);
+  if (!program) {
+    const std::lock_guard<std::mutex> lock(model->building);
+    if (!(program = cache.find(*model, key))) {
+      program = build_program({*plan_, call, model->shared, threads, ""});
+      cache.add(*model, key, program);
+    }
   }
-  Program& program = *loan.entry->program;
-  check_outputs(program, outputs);
-  program.run(call, thread_arena(program.arena_bytes));
+  check_outputs(*program, outputs);
+  const ArenaLimit limit;
+  program->run(call, thread_arena(program->arena_bytes));
 }
 
 std::vector<std::pair<DType, Dims>> Region::output_types(Arrays inputs) const {

@@ -17,6 +17,7 @@ struct Binding {
   ~Binding();
 
   bool pinned = false;
+  std::atomic<bool> lingers{false};  // its model outlives it, for the next bind of these weights
   std::mutex mutex;
   std::vector<Stamp> stamps;
   std::vector<std::uint64_t> hashes;
@@ -24,7 +25,7 @@ struct Binding {
 };
 
 struct NodeAttributes {
-  std::string_view plan, plan_hash, artifact, binding;
+  std::string_view plan, plan_hash, artifact, binding, lingers = {};
 };
 
 class Region {

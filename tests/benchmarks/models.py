@@ -69,6 +69,16 @@ def unet(batch):
     return b.model(b.conv(y, 2, (1, 1)))
 
 
+def interleaved(batch):
+    """Thirteen short regions, with an operator between them that MXNet runs on its OpenMP team."""
+    b = Builder()
+    y = stem(b, batch, 32, 3)
+    y = unit(b, y, 32, 3, stride=(2, 2))
+    for _ in range(12):
+        y = unit(b, unit(b, unit(b, sym.arctan(y), 192), 192, 3, num_group=192), 32, relu=False)
+    return head(b, y)
+
+
 def trained_resnet50(batch):
     """timm/resnet50.a1_in1k (Apache-2.0) on a photograph: its ReLUs leave a real model's zeros."""
     from huggingface_hub import hf_hub_download

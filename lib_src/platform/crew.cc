@@ -8,6 +8,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -194,17 +195,17 @@ class Crew::Helpers {
   Board own, for_openmp;
 
  private:
-  // A forked child has none of the threads, and starts its own.
+  // A forked child has none of the threads, and starts its own. The lock cannot be held across the
+  // fork instead, since MXNet then waits for pending calls, which need it.
   static void forget_all() {
     idle_ = nullptr;
     active_crews = 0;
-    mutex_.unlock();
+    new (&mutex_) std::mutex;
   }
 
   static inline std::mutex mutex_;
   static inline Helpers* idle_ = nullptr;
-  static inline const int kForkHandlers =
-      pthread_atfork([] { mutex_.lock(); }, [] { mutex_.unlock(); }, forget_all);
+  static inline const int kForkHandlers = pthread_atfork(nullptr, nullptr, forget_all);
 
   Helpers* next_ = nullptr;
   int started_ = 0;

@@ -10,6 +10,10 @@ from typing import Any
 from .graph import attributes
 
 _ACCEPTED = {bool: bool, int: numbers.Integral, float: numbers.Real}
+_BOOLEANS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Option:
         kind = type(self.default)
         # MXNet's own options, and those of a command line, are strings.
         parsed = attributes.parse(value) if isinstance(value, str) and kind in _ACCEPTED else value
+        if kind is bool and isinstance(value, str):
+            parsed = _BOOLEANS.get(value.strip().lower(), value)
         fits = isinstance(parsed, _ACCEPTED.get(kind, kind))
         if self.default is not None and (not fits or isinstance(parsed, bool) != (kind is bool)):
             raise TypeError(f"option '{name}' must be of type {kind.__name__}, not {value!r}")

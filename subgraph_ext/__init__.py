@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .api.model import load
+    from .api.loading import load
     from .api.optimize import optimize
     from .api.predictor import Predictor
     from .backend import Backend, Compiled, Option, Refusal, Region, Selector, Strategy, register
@@ -28,7 +28,7 @@ _HOMES = {
     "host.runtime": "as_symbol",
     "native": "lib_path cache_info set_cache_capacity clear_cache",
     "api.optimize": "optimize",
-    "api.model": "load",
+    "api.loading": "load",
     "api.predictor": "Predictor",
     "tools.explain": "explain",
     "tools.draw": "draw",

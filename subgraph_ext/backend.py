@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -139,6 +139,21 @@ class Binding(Protocol):
         """The variables whose arrays the region watches."""
 
 
+class Executable(Protocol):
+    """A region that runs on NumPy arrays, without MXNet and in any thread."""
+
+    @property
+    def inputs(self) -> Sequence[Ref]:
+        """Those of the node's inputs that a call is given."""
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]: ...
+
+    def profile(
+        self, arrays: Sequence[np.ndarray], repeats: int
+    ) -> tuple[list[Backend.Work], dict[str, int]]:
+        """The work in order, and figures of the whole region. With no repeats, nothing runs."""
+
+
 class Backend(Strategy):
     """A named way to optimize a model. It is its own strategy unless it lists others."""
 
@@ -154,10 +169,37 @@ class Backend(Strategy):
         """A pass after partitioning."""
         return None
 
-    # The hooks below are asked about a region's node in a finished graph. They are not public.
+    # What follows is not public. A `node` is one of this backend's regions, in a finished graph.
+
+    class Work(NamedTuple):
+        """What a region runs as one: a step, or a fused group of steps."""
+
+        label: str  # such as "conv+add+relu"
+        nodes: list[str]  # the model's nodes that it stands for
+        group: str | None = None
+        kernel: str = ""
+        seconds: float = 0
+        flops: float = 0
+        conversions: int = 0  # between layouts
+        parts: Sequence[tuple[str, float]] = ()  # kernels and their seconds
+
+    exact_options: Options = {}  # those that trade speed for less rounding
 
     def bind(self, node: Node, arrays: Mapping[str, Any]) -> Binding | None:
         """Told of the NDArrays that will stay alive, by variable. It may edit `node.attrs`."""
+        return None
+
+    def reconfigure_region(self, node: Node, options: Options) -> Collection[str]:
+        """Applies options that were given after compiling to `node.attrs`, and names those that
+        come too late."""
+        return ()
+
+    def region_steps(self, node: Node) -> list[Work]:
+        """What runs on every call, as far as that is known without shapes."""
+        return []
+
+    def open_region(self, node: Node, params: Mapping[str, np.ndarray]) -> Executable | None:
+        """None leaves running and timing the node to MXNet."""
         return None
 
 

@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 from . import native
-from .files import replacing
+from .files import replace_files, text_writer
 
 FORMAT = 1
 _MAX_BYTES = 64 << 20
@@ -78,10 +78,8 @@ def store(layers: dict[str, str]) -> None:
     machines.setdefault(_machine(), {}).update(layers)
     try:
         path().parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path()) as temporary:
-            temporary.write_text(
-                json.dumps({"subgraph_ext_tuning": FORMAT, "machines": machines}, indent=1)
-            )
+        text = json.dumps({"subgraph_ext_tuning": FORMAT, "machines": machines}, indent=1)
+        replace_files({path(): text_writer(text)})
     except OSError as error:
         warnings.warn(
             f"cannot save the tuning file {path()}: {error}", RuntimeWarning, stacklevel=1

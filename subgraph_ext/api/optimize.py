@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from .model import as_model
+from .outputs import Choice
 
 DEFAULT_BACKEND = "onednn_ext"
 
@@ -16,15 +17,17 @@ def optimize(
     *samples: Any,
     params: Any = None,
     inputs: Sequence[str] | None = None,
+    outputs: Choice | None = None,
     backend: str = DEFAULT_BACKEND,
     **options: Any,
 ) -> Any:
     """Returns an optimized block, and leaves `model` alone.
 
     `model` is a HybridBlock, a Symbol with its `params`, or the path of a saved model. The result
-    shares no memory with it, so either may change or go.
+    shares no memory with it, so either may change or go. `outputs` ends the model at other
+    nodes, by name, or keeps some of its outputs, by name or position.
     """
-    source = as_model(model, samples, params, inputs)
+    source = as_model(model, samples, params, inputs, outputs)
     result, _ = source.optimized(backend, options)
     originals = set(map(id, source.params.values()))
     own = {

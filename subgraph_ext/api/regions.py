@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from .. import native
-from ..backend import FROZEN
+from ..backend import FROZEN, Backend, Executable, owner_name, owner_of
 from ..graph import Graph, Node
 from ..host import runtime
-from .model import Model
+from ..options import resolve
 
-
-def backend_of(node: Node) -> str | None:
-    """The backend that made a node; None for any other node."""
-    owner = node.attrs.get("backend") or node.attrs.get("__backend__")
-    return owner.partition("/")[0] if owner and node.subgraphs else None
+backend_of = owner_name
 
 
 def walk(graph: Graph) -> Iterator[Node]:
@@ -49,31 +41,32 @@ def frozen_params(region: Node) -> list[str]:
     return [node.attrs[FROZEN] for node in region.subgraphs[0].nodes if FROZEN in node.attrs]
 
 
-def plan_of(region: Node) -> Any:
-    return json.loads(region.attrs["plan"]) if region.op == native.NATIVE_OPERATOR else None
+def compiled_by(graph: Graph, backend: Backend | None) -> list[Node]:
+    """A backend's regions, less those that MXNet's own operators run."""
+    return [
+        node
+        for node in walk(graph)
+        if backend and backend_of(node) == backend.name and node.op != "_CachedOp"
+    ]
 
 
-def runner_of(model: Model, region: Node) -> native.Runner:
-    frozen = (
-        runtime.view(model.params[region.inputs[-1].node.name])
-        if "artifact" in region.attrs
-        else None
-    )
-    return native.Runner(region.attrs, frozen)
+def reconfigure(graph: Graph, backend: Backend, given: Mapping[str, Any]) -> list[str]:
+    """Gives options to the regions that are compiled already, and names those that come too late."""
+    resolved = resolve(backend.name, backend.options, given)
+    options = {name: resolved[name] for name in given}
+    too_late: set[str] = set()
+    for node in compiled_by(graph, backend):
+        too_late.update(backend.reconfigure_region(node, options))
+        if options.get("freeze") is False and frozen_params(node):
+            too_late.add("freeze")
+    return [f"{name}={options[name]}" for name in sorted(too_late)]
 
 
-def input_values(model: Model, graph: Graph, node: Node) -> list[Any]:
-    """What a node is given when the model runs on its samples."""
-    computed = [ref for ref in node.inputs if not ref.node.is_variable]
-    values = {}
-    if computed:
-        symbol = runtime.to_symbol(graph, computed)
-        values = dict(zip(computed, runtime.run_unfused(symbol, model.arrays)))
-    return [values[ref] if ref in values else model.arrays[ref.node.name] for ref in node.inputs]
-
-
-def profile_region(model: Model, graph: Graph, region: Node, repeats: int) -> Any:
-    values = input_values(model, graph, region)[: len(plan_of(region)["inputs"])]
-    return runner_of(model, region).profile(
-        [np.ascontiguousarray(runtime.view(each)) for each in values], repeats
-    )
+def open_region(node: Node, params: Mapping[str, Any]) -> Executable | None:
+    """The node as its backend runs it without MXNet, if it can."""
+    backend = owner_of(node)
+    if backend is None:
+        return None
+    names = (ref.node.name for ref in node.inputs if ref.node.is_variable)
+    views = {name: runtime.view(params[name]) for name in names if name in params}
+    return backend.open_region(node, views)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,48 @@ import numpy as np
 
 from ..graph.serial import encode
 from ..host import inference, runtime, wiring
-from ..native import NATIVE_OPERATOR, PYTHON_OPERATOR
+
+# MXNet's own operators that hold subgraphs, each with its own rule for its inputs.
+_HOLDS_BODIES = re.compile(r"_(npx_)?(foreach|while_loop|cond)|_CachedOp.*|_sg_.*|_TensorRT")
+
+
+def read_model(path: Path, params: Any) -> tuple[Any, Mapping[str, Any]]:
+    """`params` are the arrays, their file, or None for the file beside the symbol."""
+    if isinstance(params, Mapping):
+        return read_symbol(find_symbol(path)), params
+    symbol_file, params_file = find_files(path, params)
+    return read_symbol(symbol_file), read_params(params_file) if params_file else {}
+
+
+def prefix_of(symbol_file: Path) -> str:
+    return symbol_file.name.removesuffix(".json").removesuffix("-symbol")
+
+
+def find_symbol(path: Path) -> Path:
+    """`path` is a prefix, either of a model's files, or a folder that holds one model."""
+    is_params = path.suffix == ".params" and path.is_file()
+    prefix = re.sub(r"(-\d+)?\.params$", "", str(path)) if is_params else path
+    symbol_file = path if path.is_file() and not is_params else Path(f"{prefix}-symbol.json")
+    if symbol_file.is_file():
+        return symbol_file
+    if is_params:
+        raise FileNotFoundError(f"{path} holds only params, and there is no {symbol_file}")
+    if not path.is_dir():
+        raise FileNotFoundError(f"there is neither {path} nor {symbol_file}")
+    found = sorted(path.glob("*-symbol.json"))
+    if len(found) != 1:
+        raise FileNotFoundError(f"the folder {path} holds {len(found)} symbol files; name one")
+    return found[0]
 
 
 def find_files(path: Path, params: Any) -> tuple[Path, Path | None]:
-    symbol_file = path if path.is_file() else Path(f"{path}-symbol.json")
-    if not symbol_file.is_file():
-        raise FileNotFoundError(f"there is neither {path} nor {symbol_file}")
+    symbol_file = find_symbol(path)
     if params is not None:
         return symbol_file, Path(params)
-    pattern = (
-        re.escape(symbol_file.name.removesuffix(".json").removesuffix("-symbol"))
-        + r"(-\d+)?\.params"
-    )
-    found = sorted(
-        each for each in symbol_file.parent.iterdir() if re.fullmatch(pattern, each.name)
-    )
+    if path.suffix == ".params" and path.is_file():
+        return symbol_file, path
+    pattern = re.compile(re.escape(prefix_of(symbol_file)) + r"(-\d+)?\.params")
+    found = sorted(each for each in symbol_file.parent.iterdir() if pattern.fullmatch(each.name))
     if len(found) > 1:
         raise ValueError(
             f"there are several params files ({', '.join(each.name for each in found)}); name one"
@@ -44,10 +71,21 @@ def read_symbol(path: Path) -> Any:
         symbol = runtime.from_json(encode(document))
         wiring.check(symbol)
     except (ValueError, LookupError, TypeError, RecursionError, mx.MXNetError) as error:
+        if lacking := re.search(r"Operator (\S+) is not registered", str(error)):
+            raise ValueError(
+                f"{path} needs the operator {lacking[1]}, which MXNet {mx.__version__} does not have"
+            ) from None
         raise ValueError(
             f"{path} is damaged, or not an MXNet symbol: {inference.last_line(error)}"
         ) from None
     return symbol
+
+
+def _is_region(node: Any) -> bool:
+    """Whether a library's operator runs it, which takes its subgraph's inputs and some more."""
+    if node["op"] in ("null", "Custom") or _HOLDS_BODIES.fullmatch(node["op"]):
+        return False
+    return "subgraphs" in node or "backend" in node.get("attrs", ())
 
 
 def _check_document(document: Any) -> None:
@@ -62,9 +100,9 @@ def _check_document(document: Any) -> None:
     for node in nodes:
         for inner in node.get("subgraphs", ()):
             _check_document(inner)
-        if node["op"] in (NATIVE_OPERATOR, PYTHON_OPERATOR):
+        if _is_region(node):
             wanted = len(node["subgraphs"][0]["arg_nodes"]) + int(
-                node["attrs"].get("__ext_extra_inputs__", 0)
+                node.get("attrs", {}).get("__ext_extra_inputs__", 0)
             )
             if wanted != len(node["inputs"]):
                 raise ValueError(f"'{node['name']}' has {len(node['inputs'])} inputs, not {wanted}")
@@ -82,7 +120,7 @@ def read_params(path: Path) -> dict[str, Any]:
                     name: mx.nd.array(archive[name], dtype=archive[name].dtype) for name in archive
                 }
         params = runtime.load_arrays(path)
-    except (mx.MXNetError, ValueError, zipfile.BadZipFile) as error:
+    except (mx.MXNetError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(
             f"{path} is truncated, damaged or not a params file: {inference.last_line(error)}"
         ) from None

@@ -14,7 +14,7 @@ from ..graph import Graph, Node, Ref
 from . import runtime
 
 
-def _imperative(node: Node, outputs: int) -> Callable[..., Any]:
+def imperative(node: Node, outputs: int) -> Callable[..., Any]:
     if node.holds_subgraph:
         alone = node.alone()
         return runtime.cached_op(runtime.to_symbol(Graph(Ref(alone, i) for i in range(outputs))))
@@ -34,9 +34,7 @@ def stepwise(graph: Graph, plain: bool) -> Callable[[Mapping[str, Any]], list[np
     last_reader.update(dict.fromkeys(graph.outputs))
     outputs = {ref.node: ref.output + 1 for ref in sorted(last_reader, key=lambda ref: ref.output)}
     calls = {
-        node: _imperative(node, outputs.get(node, 1))
-        for node in graph.nodes
-        if not node.is_variable
+        node: imperative(node, outputs.get(node, 1)) for node in graph.nodes if not node.is_variable
     }
 
     def run(arrays: Mapping[str, Any]) -> list[np.ndarray]:

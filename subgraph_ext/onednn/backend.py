@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from .. import Backend, Compiled, Graph, Node, Option, Refusal, Region
@@ -24,6 +24,7 @@ class OneDnnBackend(Backend):
         "tune": Option(False),
         "threads": Option(0, range(1025)),
     }
+    exact_options = {"winograd": False}
 
     def supported_ops(self, graph: Graph, options: Mapping[str, Any]) -> list[int | Refusal]:
         singly = options["mode"] == "library"
@@ -71,3 +72,12 @@ class OneDnnBackend(Backend):
 
     def bind(self, node: Node, arrays: Mapping[str, Any]) -> running.WatchedWeights | None:
         return running.watch_weights(node, arrays)
+
+    def reconfigure_region(self, node: Node, options: Mapping[str, Any]) -> Collection[str]:
+        return running.reconfigure(node, options)
+
+    def region_steps(self, node: Node) -> list[Backend.Work]:
+        return running.steps(node)
+
+    def open_region(self, node: Node, params: Mapping[str, Any]) -> running.NativeRegion | None:
+        return running.NativeRegion(node, params) if running.plan_of(node) else None

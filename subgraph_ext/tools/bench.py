@@ -22,7 +22,7 @@ import numpy as np
 from .. import native
 from ..api.model import Model, as_model
 from . import rivals
-from .check import TOLERANCE, largest_error
+from .errors import TOLERANCE, largest_error
 from .report import Report, table
 
 _ROUND_SECONDS = 0.25
@@ -32,7 +32,7 @@ _SETTLE_SECONDS = 0.1  # idle threads spin for a while before they sleep
 def parse_options(pairs: Sequence[str]) -> dict[str, str]:
     if bad := [pair for pair in pairs if "=" not in pair]:
         raise ValueError(f"an option is written NAME=VALUE, not '{bad[0]}'")
-    return dict(pair.split("=", 1) for pair in pairs)
+    return {name.strip(): value for name, value in (pair.split("=", 1) for pair in pairs)}
 
 
 def _start(
@@ -188,9 +188,11 @@ def _summary(results: dict[str, dict[str, Any]], threads: int) -> Report:
                 f"{result['ratio']:.2f}",
                 f"{result['compile_seconds']:.2f}",
                 f"{result['peak_mb']:.0f}",
-                f"{result['error']:.0e}" + ("" if result["agrees"] else " WRONG"),
+                f"{result['error']:.0e}" + ("" if result["agrees"] else " DIFFERS"),
             )
         )
+    if not all(result.get("agrees", True) for result in results.values()):
+        notes.append("an error here makes no allowance for near-ties or samplers, as `check` does")
     header = (f"{threads} threads", "ms", "spread", "ratio", "compile s", "peak MB", "error")
     return Report(
         {"threads": threads, "runners": results}, "\n".join([table(header, rows), *notes])

@@ -3,45 +3,33 @@
 from __future__ import annotations
 
 import bisect
+import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ..api import regions
 from ..api.model import Model, as_model
 from ..api.optimize import DEFAULT_BACKEND
-from ..graph import Node, Ref
-from ..host import runtime
-from .report import Report
+from ..api.outputs import Choice
+from ..graph import Graph, Node
+from ..host import names, runtime
+from . import nans, reference
+from .errors import TOLERANCE, largest_error, relative_error
+from .report import Report, some
+from .verdict import Verdict, answer, judge, plain_answer
 
-TOLERANCE = 1e-4
-
-
-def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """The largest difference over the largest expected value. NaN and infinity must coincide."""
-    if actual.shape != expected.shape:
-        return np.inf
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(expected)
-    if not (
-        np.array_equal(actual[~finite], expected[~finite], equal_nan=True)
-        and np.isfinite(actual[finite]).all()
-    ):
-        return np.inf
-    difference = np.abs(actual[finite] - expected[finite]).max(initial=0)
-    scale = np.abs(expected[finite]).max(initial=0)
-    # Below float32's normal range, values are flushed to zero.
-    return float(difference / scale if scale > 1e-33 else 0 if difference < 1e-33 else np.inf)
-
-
-def largest_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
-    return max(map(relative_error, actual, expected)) if len(actual) == len(expected) else np.inf
+__all__ = ["TOLERANCE", "check", "compare", "error_of", "largest_error", "relative_error"]
 
 
 def error_of(model: Model, optimized: Model) -> float:
-    return largest_error(optimized.run(), model.reference())
+    return largest_error(answer(optimized), plain_answer(model))
+
+
+def require_tolerance(tolerance: Any) -> None:
+    if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
+        raise ValueError(f"the tolerance must be a finite number from 0 up, not {tolerance!r}")
 
 
 def check(
@@ -49,43 +37,113 @@ def check(
     *samples: Any,
     params: Any = None,
     inputs: Sequence[str] | None = None,
+    outputs: Choice | None = None,
     backend: str = DEFAULT_BACKEND,
+    tolerance: float = TOLERANCE,
     **options: Any,
 ) -> Report:
     """The report has `ok`, `error` and, after a mismatch, `first_wrong_node`."""
-    source = as_model(model, samples, params, inputs)
+    return check_model(
+        as_model(model, samples, params, inputs, outputs), backend, options, tolerance
+    )
+
+
+def check_model(
+    source: Model, backend: str, options: Mapping[str, Any], tolerance: float = TOLERANCE
+) -> Report:
+    require_tolerance(tolerance)
     if not source.samples:
         raise ValueError("check needs sample inputs")
-    if any(map(regions.plan_of, regions.walk(runtime.to_graph(source.symbol)))):
+    if regions.compiled_by(runtime.to_graph(source.symbol), names.python_backend(backend)):
         raise ValueError("this model is compiled already; check needs the original to compare with")
-    return compare(source, source.optimized(backend, options)[0], backend, options)
+    return compare(source, source.optimized(backend, options)[0], backend, options, tolerance)
 
 
-def compare(source: Model, optimized: Model, backend: str, options: Mapping[str, Any]) -> Report:
-    error = error_of(source, optimized)
-    data: dict[str, Any] = {"ok": error <= TOLERANCE, "error": error, "first_wrong_node": None}
-    text = f"largest error {error:.1e}, relative to each output's largest value (limit {TOLERANCE:.0e})"
-    if not data["ok"]:
-        node = _first_wrong(source, backend, options)
-        data["first_wrong_node"] = node.name
-        text = f"MISMATCH: {text}\nthe first wrong node is '{node.name}' ({node.op})"
-    return Report(data, text)
+class _Trial:
+    """A backend with its options, to be tried on a model and on its parts."""
+
+    def __init__(self, backend: str, options: Mapping[str, Any], tolerance: float) -> None:
+        self._backend, self._options, self._tolerance = backend, options, tolerance
+
+    def _optimize(self, model: Model) -> Model:
+        return model.optimized(self._backend, self._options)[0]
+
+    def verdict(self, model: Model, optimized: Model | None = None) -> Verdict:
+        return judge(model, optimized or self._optimize(model), self._optimize, self._tolerance)
+
+    def cure(self, model: Model) -> dict[str, Any] | None:
+        """The backend's options for exactness, if they make the model right."""
+        exact = dict(getattr(names.python_backend(self._backend), "exact_options", {}))
+        careful = _Trial(self._backend, {**self._options, **exact}, self._tolerance)
+        return exact if exact and careful.verdict(model).ok else None
+
+    def first_wrong(self, model: Model) -> Node | None:
+        """Bisects over the graph's first so many nodes, with all that later ones read as outputs."""
+        graph = reference.separable_graph(model)
+        nodes = [node for node in graph.nodes if not node.is_variable]
+        verdict = self.verdict
+
+        class IsWrong:
+            def __getitem__(self, last: int) -> bool:
+                kept = set(nodes[: last + 1])
+                later = [ref for node in nodes[last + 1 :] for ref in node.inputs]
+                part = Graph(r for r in dict.fromkeys([*later, *graph.outputs]) if r.node in kept)
+                if not part.variables:
+                    return False  # MXNet cannot run a graph without inputs
+                return not verdict(replace(model, symbol=runtime.to_symbol(part))).ok
+
+        is_wrong: Any = IsWrong()
+        return nodes[bisect.bisect_left(is_wrong, True, 0, len(nodes) - 1)] if nodes else None
 
 
-def _first_wrong(model: Model, backend: str, options: Mapping[str, Any]) -> Node:
-    """Bisects over the graph's first so many nodes, with all that later nodes read as outputs."""
-    graph = runtime.to_graph(model.symbol)
-    nodes = [node for node in graph.nodes if not node.is_variable]
+def compare(
+    source: Model,
+    optimized: Model,
+    backend: str,
+    options: Mapping[str, Any],
+    tolerance: float = TOLERANCE,
+) -> Report:
+    trial = _Trial(backend, options, tolerance)
+    verdict = trial.verdict(source, optimized)
+    data: dict[str, Any] = {
+        "ok": verdict.ok,
+        "error": verdict.error,
+        "tolerance": tolerance,
+        "near_ties": verdict.near_ties,
+        "float64": verdict.float64,
+        "bad_weights": [],
+        "first_wrong_node": None,
+        "cured_by": None,
+    }
+    lines = [
+        f"{'' if verdict.ok else 'MISMATCH: '}largest error {verdict.error:.1e}, relative to each "
+        f"output's largest value (limit {tolerance:.2g})",
+        *_allowances(verdict),
+    ]
+    if not (verdict.ok and verdict.is_finite):
+        data["bad_weights"], cause = nans.find_cause(source, verdict.is_finite)
+        lines += [cause] if cause else []
+    if not verdict.ok:
+        if node := trial.first_wrong(source):
+            data["first_wrong_node"] = node.name
+            lines.append(f"the first wrong node is '{node.name}' ({node.op})")
+        if cure := trial.cure(source):
+            data["cured_by"] = cure
+            spelt = " and ".join(f"{name}={value}" for name, value in cure.items())
+            lines.append(f"the option {spelt} cures it")
+    return Report(data, "\n".join(lines))
 
-    class Verdicts:
-        def __getitem__(self, last: int) -> bool:
-            kept = set(nodes[: last + 1])
-            later = [ref for node in nodes[last + 1 :] for ref in node.inputs]
-            cut: list[Ref] = [
-                ref for ref in dict.fromkeys([*later, *graph.outputs]) if ref.node in kept
-            ]
-            part = replace(model, symbol=runtime.to_symbol(graph, cut))
-            return error_of(part, part.optimized(backend, options)[0]) > TOLERANCE
 
-    verdicts: Any = Verdicts()
-    return nodes[bisect.bisect_left(verdicts, True, 0, len(nodes) - 1)]
+def _allowances(verdict: Verdict) -> list[str]:
+    lines = []
+    if verdict.near_ties:
+        lines.append(
+            f"that is rounding: near-ties fall the other way in {some(verdict.near_ties)}, and "
+            "with those decided alike the outputs agree"
+        )
+    if verdict.float64:
+        lines.append(
+            "that is rounding: MXNet is {mxnet:.1e} from the answer in float64, and the optimized "
+            "model {ours:.1e}".format(**verdict.float64)
+        )
+    return lines

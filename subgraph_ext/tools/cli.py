@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 
 from .. import __version__
+from .errors import TOLERANCE
 
 _COMMANDS = {
     "demo": "optimize a built-in model and show what happened",
@@ -38,7 +39,8 @@ def _parser() -> argparse.ArgumentParser:
         model = "a saved model's prefix or symbol file, or zoo:NAME for one with random weights"
         add("model", help=model, nargs="?" if name == "demo" else None, default="zoo:resnet18_v1")
         if name in ("optimize", "draw"):
-            add("output", help="the new model's prefix" if name == "optimize" else "the SVG file")
+            what = "the new model's prefix" if name == "optimize" else "the SVG file"
+            add("output", help=f"{what}, or a folder")
         add(
             "--params",
             metavar="FILE",
@@ -51,6 +53,13 @@ def _parser() -> argparse.ArgumentParser:
             default=[],
             metavar="NAME=SHAPE|FILE.npy",
             help="a sample input: random values of a shape such as 1,3,224,224, or a saved array",
+        )
+        add(
+            "--outputs",
+            action="append",
+            default=[],
+            metavar="NAME,...",
+            help="end the model at these nodes, or keep the outputs of these names or positions",
         )
         add("-b", "--backend", default="onednn_ext")
         add(
@@ -68,6 +77,19 @@ def _parser() -> argparse.ArgumentParser:
             metavar="FILE.py",
             help="run this first, to register a backend",
         )
+        if name in ("optimize", "check", "demo"):
+            add(
+                "--tolerance",
+                type=float,
+                default=TOLERANCE,
+                help="the error allowed, relative to each output's largest value (%(default)g)",
+            )
+        if name == "optimize":
+            add(
+                "--force",
+                action="store_true",
+                help="write despite a mismatch, and over a symbol file that other params files need",
+            )
         if name == "bench":
             add(
                 "--runners",

@@ -4,71 +4,105 @@ from __future__ import annotations
 
 import json
 import math
-import re
+import os
 import runpy
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from ..api import saved, saving
 from ..api.model import Model, as_model
-from ..files import require_folder
+from ..files import require_writable
 from . import bench, check, doctor, draw, explain, profile, zoo
-from .report import Report
+from .report import Report, some
+from .samples import fitted, read_samples
 
-
-def _sample(text: str, random: np.random.Generator) -> np.ndarray:
-    if text.endswith(".npy"):
-        return np.load(text, allow_pickle=False)
-    if not re.fullmatch(r"[(\[]?\s*[1-9]\d*(\s*[,x]\s*[1-9]\d*)*\s*,?[)\]]?", text):
-        raise ValueError(f"an input is a shape such as 1,3,224,224 or a .npy file, not '{text}'")
-    return random.random([int(size) for size in re.findall(r"\d+", text)], np.float32)
+_ZOO = "zoo:"
 
 
 def _model(arguments: Namespace) -> Model:
-    random = np.random.default_rng(0)
-    pairs = [text.partition("=") if "=" in text else ("", "", text) for text in arguments.input]
-    samples: list[Any] = [_sample(text, random) for _, _, text in pairs]
-    if arguments.model.startswith("zoo:"):
-        block, x = zoo.zoo_block(arguments.model[4:])
-        return replace(as_model(block, samples or [x]), nesting=None)
-    if pairs and all(name for name, _, _ in pairs):
-        samples = [dict(zip((name for name, _, _ in pairs), samples))]
-    elif any(name for name, _, _ in pairs):
-        raise ValueError("name all the inputs, or none")
-    model = as_model(arguments.model, samples, arguments.params)
+    samples = read_samples(arguments.input)
+    outputs = [name.strip() for text in arguments.outputs for name in text.split(",")] or None
+    if arguments.model.startswith(_ZOO):
+        block, x = zoo.zoo_block(arguments.model.removeprefix(_ZOO))
+        model = replace(as_model(block, [x]), nesting=None)
+        return fitted(as_model(model.symbol, samples or [x], model.params, model.inputs, outputs))
+    model = as_model(arguments.model, samples, arguments.params, outputs=outputs)
     if not samples and arguments.command not in ("explain", "draw"):
         raise ValueError(
             f"{arguments.command} needs sample inputs: "
             + " ".join(f"--input {name}=SHAPE" for name in model.inputs)
         )
-    return model
+    return fitted(model)
+
+
+def _output(arguments: Namespace, suffix: str = "") -> Path:
+    """In a folder, the output takes the model's name. A final slash makes the folder."""
+    path = Path(arguments.output)
+    if arguments.output.endswith(os.sep):
+        path.mkdir(exist_ok=True)
+    if not path.is_dir():
+        return path
+    if arguments.model.startswith(_ZOO):
+        return path / (arguments.model.removeprefix(_ZOO) + suffix)
+    return path / (saved.prefix_of(saved.find_symbol(Path(arguments.model))) + suffix)
 
 
 def _finite(data: Any) -> Any:
     """JSON has no infinity."""
     if isinstance(data, dict):
         return {key: _finite(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return list(map(_finite, data))
     return None if isinstance(data, float) and not math.isfinite(data) else data
 
 
+def _require_harmless(arguments: Namespace, symbol_file: Path, params_file: Path) -> None:
+    """Replacing one of a model's files must not strand the other."""
+    stranded = dict.fromkeys(saving.other_params(symbol_file, params_file), symbol_file)
+    if not arguments.model.startswith(_ZOO):
+        symbol, params = saved.find_files(Path(arguments.model), arguments.params)
+        same_symbol, same_params = _is_same(symbol, symbol_file), _is_same(params, params_file)
+        if params and same_symbol != same_params:
+            stranded.update({params: symbol_file} if same_symbol else {symbol: params_file})
+    if stranded:
+        names = some(list(dict.fromkeys(path.name for path in stranded)))
+        raise FileExistsError(
+            f"{names} cannot be used without the present {next(iter(stranded.values()))}; "
+            "choose another output, or replace it with --force"
+        )
+
+
+def _is_same(source: Path | None, target: Path) -> bool:
+    """A target that is a link is replaced itself, and its source stays."""
+    entry = target.parent.resolve() / target.name
+    return source is not None and entry in (source.resolve(), source.parent.resolve() / source.name)
+
+
 def _optimize(model: Model, arguments: Namespace, options: dict[str, Any]) -> Report:
-    require_folder(Path(arguments.output))  # before the slow part
+    prefix = _output(arguments)
+    if prefix.name.endswith("-symbol.json"):
+        prefix = prefix.with_name(saved.prefix_of(prefix))
+    files = saving.model_files(prefix)
+    for file in files:  # before the slow part
+        require_writable(file)
+    if not arguments.force:
+        _require_harmless(arguments, *files)
     optimized, _ = model.optimized(arguments.backend, options)
-    verdict = check.compare(model, optimized, arguments.backend, options)
-    if not verdict["ok"]:
-        return Report(verdict, f"{verdict}\nnothing was written")
-    files = [str(path) for path in optimized.save(arguments.output)]
-    return Report({**verdict, "files": files}, f"{verdict}\nwrote {' and '.join(files)}")
+    verdict = check.compare(model, optimized, arguments.backend, options, arguments.tolerance)
+    if not (verdict["ok"] or arguments.force):
+        return Report(verdict, f"{verdict}\nnothing was written; see --tolerance and --force")
+    names = [str(path) for path in optimized.save(prefix)]
+    wrote = f"wrote {' and '.join(names)}" + ("" if verdict["ok"] else " despite the mismatch")
+    return Report({**verdict, "files": names}, f"{verdict}\n{wrote}")
 
 
 def _demo(model: Model, arguments: Namespace, options: dict[str, Any]) -> Report:
     backend = arguments.backend
     optimized, reasons = model.optimized(backend, options)
     print(explain.describe(optimized, reasons), end="\n\n", flush=True)
-    verdict = check.compare(model, optimized, backend, options)
+    verdict = check.compare(model, optimized, backend, options, arguments.tolerance)
     timing = bench.bench(
         model, ["ours", "hybridized", "fused"], backend, options, rounds=3, plugins=arguments.plugin
     )
@@ -80,6 +114,7 @@ def _demo(model: Model, arguments: Namespace, options: dict[str, Any]) -> Report
 def _report(arguments: Namespace) -> Report:
     if arguments.command == "doctor":
         return doctor.doctor()
+    check.require_tolerance(getattr(arguments, "tolerance", 0))
     for plugin in arguments.plugin:
         runpy.run_path(plugin)
     options: dict[str, Any] = bench.parse_options(arguments.option)
@@ -89,22 +124,22 @@ def _report(arguments: Namespace) -> Report:
     if arguments.command == "optimize":
         return _optimize(model, arguments, options)
     if arguments.command == "draw":
-        draw.draw(model, path=arguments.output, backend=backend, **options)
-        return Report({}, f"wrote {arguments.output}")
+        path = _output(arguments, ".svg")
+        draw.draw(model, path=path, backend=backend, **options)
+        return Report({}, f"wrote {path}")
     if arguments.command == "bench":
         runners = arguments.runners.split(",") if arguments.runners else bench.default_runners()
         return bench.bench(
             model, runners, backend, options, arguments.threads, arguments.rounds, arguments.plugin
         )
-    tools: dict[str, Any] = {
-        "explain": explain.explain,
-        "profile": profile.profile,
-        "check": check.check,
-    }
-    return tools[arguments.command](model, backend=backend, **options)
+    if arguments.command == "check":
+        return check.check_model(model, backend, options, arguments.tolerance)
+    if arguments.command == "explain":
+        return explain.explain(model, backend=backend, **options)
+    return profile.profile(model, backend=backend, **options)
 
 
 def run(arguments: Namespace) -> int:
     report = _report(arguments)
     print(json.dumps(_finite(report), indent=1) if getattr(arguments, "json", False) else report)
-    return 0 if report.get("ok", True) else 1
+    return 0 if report.get("ok", True) or "files" in report else 1

@@ -17,8 +17,9 @@ import networkx as nx
 from ..api import regions
 from ..api.model import Model, as_model
 from ..api.optimize import DEFAULT_BACKEND
+from ..api.outputs import Choice
 from ..backend import FROZEN
-from ..files import replacing
+from ..files import replace_files, require_writable, text_writer
 from ..graph import Graph, Node, Ref
 from ..host import runtime
 
@@ -43,16 +44,19 @@ def draw(
     path: str | os.PathLike[str],
     params: Any = None,
     inputs: Sequence[str] | None = None,
+    outputs: Choice | None = None,
     backend: str = DEFAULT_BACKEND,
     **options: Any,
 ) -> None:
     """Writes the picture to `path`. Weights are left out; hovering shows a node's region or reason."""
     if Path(path).suffix.lower() != ".svg":
         raise ValueError(f"draw writes SVG, so the path must end in .svg: {path}")
-    optimized, reasons = as_model(model, samples, params, inputs).optimized(backend, options)
+    require_writable(Path(path))
+    optimized, reasons = as_model(model, samples, params, inputs, outputs).optimized(
+        backend, options
+    )
     picture, legend = _boxes(optimized, runtime.to_graph(optimized.symbol), reasons)
-    with replacing(Path(path)) as temporary:
-        temporary.write_text(_render(picture, legend), encoding="utf-8")
+    replace_files({Path(path): text_writer(_render(picture, legend))})
 
 
 def _boxes(model: Model, graph: Graph, reasons: dict[str, str]) -> tuple[Any, dict[str, str]]:

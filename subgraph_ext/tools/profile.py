@@ -1,4 +1,4 @@
-"""The time, kernel and rate of each step."""
+"""The time, kernel and rate of each layer, or fused group of layers."""
 
 from __future__ import annotations
 
@@ -10,10 +10,14 @@ from typing import Any
 from ..api import regions
 from ..api.model import Model, as_model
 from ..api.optimize import DEFAULT_BACKEND
+from ..api.outputs import Choice
+from ..backend import Backend
 from ..graph import Graph, Node
 from ..host import runtime
-from .explain import source_nodes, step_label
+from . import boundaries
 from .report import Report, some, table
+
+_REPEATS = 20
 
 
 def profile(
@@ -21,54 +25,52 @@ def profile(
     *samples: Any,
     params: Any = None,
     inputs: Sequence[str] | None = None,
+    outputs: Choice | None = None,
     backend: str = DEFAULT_BACKEND,
-    repeats: int = 20,
+    repeats: int = _REPEATS,
     **options: Any,
 ) -> Report:
     """Median times. A convolution's rate counts a direct one's arithmetic, whichever kernel ran."""
-    optimized, _ = as_model(model, samples, params, inputs).optimized(backend, options)
-    if not optimized.samples or repeats < 1:
+    source = as_model(model, samples, params, inputs, outputs)
+    return measure(source.optimized(backend, options)[0], repeats)
+
+
+def measure(model: Model, repeats: int = _REPEATS) -> Report:
+    if not model.samples or repeats < 1:
         raise ValueError("profile needs sample inputs and at least one repeat")
-    graph = optimized.graph()
-    steps, arenas = [], []
-    for node in graph.nodes:
-        if plan := regions.plan_of(node):
-            result = regions.profile_region(optimized, graph, node, repeats)
-            arenas.append(
-                {
-                    "region": node.name,
-                    **{key: result[key] for key in ("threads", "arena_bytes", "peak_alive_bytes")},
-                }
-            )
-            for operation in result["operations"]:
-                at = operation["step"]
-                label = step_label(plan["steps"][at]) if at < len(plan["steps"]) else "output"
-                steps.append(
-                    _row(
-                        source_nodes(plan, at),
-                        label,
-                        operation["kernel"],
-                        operation["seconds"],
-                        operation["flops"],
-                    )
-                )
-        elif not node.is_variable and node.inputs:
-            backend_name = regions.backend_of(node)
-            names = [each.name for each in regions.members(node)] if backend_name else [node.name]
-            steps.append(
-                _row(
-                    names,
-                    node.op,
-                    backend_name or "MXNet",
-                    _time_alone(optimized, graph, node, repeats),
-                    0,
-                )
-            )
+    graph = model.graph()
+    nodes = [node for node in graph.nodes if node.inputs]
+    values = boundaries.input_values(model, graph, nodes)
+    work, figures = [], []
+    for node in nodes:
+        if region := regions.open_region(node, model.params):
+            rows, whole = region.profile(boundaries.arguments(region, values), repeats)
+            work += rows
+            figures.append({"region": node.name, **whole})
+        else:
+            work.append(_time_alone(node, [values[ref] for ref in node.inputs], repeats))
+    steps = list(map(_row, work))
     total = sum(step["ms"] for step in steps)
+    return Report({"steps": steps, "ms": total, "regions": figures}, _text(steps, total))
+
+
+def _row(work: Backend.Work) -> dict[str, Any]:
+    return {
+        "nodes": work.nodes,
+        "step": work.label,
+        "group": work.group,
+        "kernel": work.kernel,
+        "ms": work.seconds * 1e3,
+        "gflops": work.flops / max(work.seconds, 1e-9) / 1e9,
+        "operations": [{"kernel": kernel, "ms": seconds * 1e3} for kernel, seconds in work.parts],
+    }
+
+
+def _text(steps: Sequence[dict[str, Any]], total: float) -> str:
     rows = [
         (
             f"{step['ms']:.3f}",
-            f"{step['ms'] / total:.1%}",
+            f"{step['ms'] / max(total, 1e-9):.1%}",
             f"{step['gflops']:.0f}" if step["gflops"] else "-",
             step["kernel"],
             step["step"],
@@ -76,29 +78,19 @@ def profile(
         )
         for step in steps
     ]
-    text = (
-        table(("ms", "share", "GFLOP/s", "kernel", "step", "nodes"), rows)
-        + f"\n{total:.3f} ms in all"
-    )
-    return Report({"steps": steps, "ms": total, "regions": arenas}, text)
+    header = ("ms", "share", "GFLOP/s", "kernel", "step", "nodes")
+    return f"{table(header, rows)}\n{total:.3f} ms in all"
 
 
-def _row(nodes: list[str], step: str, kernel: str, seconds: float, flops: float) -> dict[str, Any]:
-    return {
-        "nodes": nodes,
-        "step": step,
-        "kernel": kernel,
-        "ms": seconds * 1e3,
-        "gflops": flops / max(seconds, 1e-9) / 1e9,
-    }
-
-
-def _time_alone(model: Model, graph: Graph, node: Node, repeats: int) -> float:
-    values = regions.input_values(model, graph, node)
+def _time_alone(node: Node, values: list[Any], repeats: int) -> Backend.Work:
+    """In MXNet, which also runs the regions of a backend that cannot time its own."""
     op = runtime.cached_op(runtime.to_symbol(Graph([node.alone()])))
     samples = []
     for _ in range(repeats + 1):
         start = time.perf_counter()
         op(*values).wait_to_read()
         samples.append(time.perf_counter() - start)
-    return statistics.median(samples[1:])
+    seconds, backend = statistics.median(samples[1:]), regions.backend_of(node)
+    names = [each.name for each in regions.members(node)] if backend else [node.name]
+    kernel = backend or "MXNet"
+    return Backend.Work(node.op, names, kernel=kernel, seconds=seconds, parts=[(kernel, seconds)])

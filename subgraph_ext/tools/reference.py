@@ -40,6 +40,16 @@ def draws_samples(model: Model) -> bool:
     return any(map(sampler_in, runtime.to_graph(model.symbol).nodes))
 
 
+def separable_graph(model: Model) -> Graph:
+    """One whose parts mean the same alone: names are unique, and no zeros leave their size open."""
+    graph = model.graph()
+    make_names_unique(graph)
+    for node in graph.nodes:
+        if not node.inputs and not node.is_variable and node.shape and "shape" in node.attrs:
+            node.attrs["shape"] = str(node.shape)
+    return graph
+
+
 def evaluate(
     model: Model, float64: bool = False, watcher: Watcher | None = None
 ) -> list[np.ndarray]:
@@ -47,8 +57,7 @@ def evaluate(
 
     Under `float64`, an operator that MXNet has only for float32 runs in that.
     """
-    graph = model.graph()
-    make_names_unique(graph)
+    graph = separable_graph(model)
     last_reader: dict[Ref, Node | None] = {ref: node for node in graph.nodes for ref in node.inputs}
     last_reader.update(dict.fromkeys(graph.outputs))
     counts = {ref.node: ref.output + 1 for ref in sorted(last_reader, key=lambda ref: ref.output)}
@@ -90,9 +99,7 @@ def _own_random_stream(graph: Graph) -> Iterator[None]:
 def _operator(node: Node, outputs: int, **changed: str) -> Operator:
     alone = node.alone()
     alone.attrs.update(changed)
-    if not node.inputs and node.shape and "shape" in node.attrs:
-        alone.attrs["shape"] = str(node.shape)  # zeros may leave their size to their readers
-    call, sampler = eager._imperative(alone, outputs), sampler_in(node)
+    call, sampler = eager.imperative(alone, outputs), sampler_in(node)
 
     def run(inputs: list[Any]) -> list[Any]:
         if sampler:

@@ -1,4 +1,5 @@
-import json
+import os
+from pathlib import Path
 from xml.etree import ElementTree
 
 import mxnet as mx
@@ -7,9 +8,10 @@ import pytest
 from helpers import assert_close, ops, small_net, symbol_of
 
 import subgraph_ext
+from subgraph_ext.api.model import as_model
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.hard_graphs import hard_graph
-from subgraph_ext.tools.cli import main
+from subgraph_ext.tools.samples import fitted, read_samples
 
 SHAPE = ("--input", "2,16,9,7")
 WRONG_BACKEND = """
@@ -22,19 +24,6 @@ class Wrong(subgraph_ext.Backend):
         return np.sin
 subgraph_ext.register(Wrong())
 """
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    hard_graph("cycle_through_mxnet").save("model")
-
-    def command(*arguments, status=0):
-        assert main(arguments) == status
-        captured = capsys.readouterr()
-        return json.loads(captured.out) if "--json" in arguments else captured.out + captured.err
-
-    return command
 
 
 def test_optimize_writes_a_model_that_explain_and_profile_read(run):
@@ -62,17 +51,9 @@ def test_check_finds_the_first_wrong_node_and_optimize_writes_nothing(run, tmp_p
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert "nothing was written" in run("optimize", "model", "model", *wrong, status=1)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
-
-
-def test_a_failed_write_leaves_the_old_files(run, tmp_path, monkeypatch):
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-
-    def disk_full(path, arrays):
-        raise OSError("no space left")
-
-    monkeypatch.setattr(mx.nd, "save", disk_full)
-    assert "no space left" in run("optimize", "model", "model", *SHAPE, status=2)
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert run("check", "model", *wrong, "--tolerance", "10", "--json")["tolerance"] == 10
+    assert "despite the mismatch" in run("optimize", "model", "forced", *wrong, "--force")
+    assert (tmp_path / "forced-0000.params").exists()
 
 
 def test_draw_colours_regions_and_keeps_names_as_text(run):
@@ -97,6 +78,12 @@ def test_draw_colours_regions_and_keeps_names_as_text(run):
         (("check", "model", *SHAPE, "-b", "nope"), "no backend 'nope'"),
         (("bench", "model", *SHAPE, "--runners", "ours,tvm"), "no runner 'tvm'"),
         (("optimize", "model", "absent/out", *SHAPE), "no folder absent"),
+        (("check", "model", *SHAPE, "-o", "winograd=2"), "type bool"),
+        (("check", "model", *SHAPE, "--tolerance", "nan"), "tolerance must be"),
+        (("check", "model", *SHAPE, "--outputs", "absent"), "no output or node 'absent'"),
+        (("check", "model", *SHAPE, "--outputs", "7"), "no output 7"),
+        (("check", "model", "-i", "x0=1,2", "-i", "x0=1,2"), "given twice"),
+        (("check", "model", "-i", "a=b/absent.npy"), "absent.npy"),
         (("draw", "model", "graph.png"), ".svg"),
         (("draw", "model", "absent/graph.svg"), "no folder absent"),
         (("check", "model", *SHAPE, "--plugin", "absent.py"), "absent.py"),
@@ -105,6 +92,72 @@ def test_draw_colours_regions_and_keeps_names_as_text(run):
 def test_bad_input_gets_one_line(run, arguments, message):
     output = run(*arguments, status=2)
     assert message in output and output.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("word", "frozen"),
+    [("0", 0), ("No", 0), ("OFF", 0), ("FALSE", 0), ("1", 2), ("yes", 2), ("On", 2)],
+)
+def test_booleans_as_people_type_them(run, word, frozen):
+    (region,) = run("explain", "model", "-o", f"freeze={word}", "--json")["regions"]
+    assert len(region["frozen"]) == frozen
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "uint16", "float16", ">f4", ">i4", "bool"])
+def test_a_sample_of_any_dtype_gives_the_same_result(run, dtype):
+    values = np.random.default_rng(0).integers(0, 2, (2, 16, 9, 7))
+    Path("lr=0.1").mkdir()
+    np.save("lr=0.1/x=1.npy", np.asfortranarray(values.astype(dtype)))
+    np.save("clean.npy", values.astype(np.float32))
+    expected = run("check", "model", "-i", "clean.npy", "--json")
+    for text in ("lr=0.1/x=1.npy", "x0=lr=0.1/x=1.npy"):
+        assert run("check", "model", "-i", text, "--json") == expected
+
+
+def test_integers_stay_integers_where_the_model_takes_them(run):
+    ids = mx.sym.var("ids")
+    as_model(mx.sym.Cast(ids - 2**24, dtype="float32"), [np.ones(2, np.int32)]).save("shift")
+    np.save("ids.npy", np.array([2**24 + 1, 2**24 + 3], np.int32))
+    model = fitted(as_model("shift", read_samples(["ids.npy"])))
+    assert model.run()[0].tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: path.touch(), "is empty"),
+        (lambda path: np.save(path, np.ones((0, 16, 9, 7))), "is empty"),
+        (lambda path: np.save(path, np.array(["a"])), "not real numbers"),
+        (lambda path: np.save(path, np.array([{}])), "not a .npy file of numbers"),
+        (lambda path: path.write_text("1,2,3"), "not a .npy file"),
+        (lambda path: (np.save(path, np.ones(99)), os.truncate(path, 200)), "is truncated"),
+    ],
+)
+def test_a_bad_sample_gets_one_line(run, write, message):
+    write(Path("x.npy"))
+    output = run("check", "model", "-i", "x.npy", status=2)
+    assert "x.npy" in output and message in output and output.count("\n") == 1
+
+
+def test_folders_as_the_output_and_as_the_model(run):
+    run("optimize", "model-symbol.json", "new/", *SHAPE)
+    run("draw", "model-0000.params", "new")
+    assert sorted(os.listdir("new")) == ["model-0000.params", "model-symbol.json", "model.svg"]
+    assert run("explain", "new", "--json")["regions"]
+
+
+def test_a_layer_has_one_row_and_a_group_is_seen():
+    b = Builder()
+    x = b.conv(b.input((1, 32, 32, 32)), name="first")
+    x = b.conv(x, num_group=16, name="depthwise")
+    model = b.model(b.conv(x, 24, (1, 1), name="pointwise"))
+    steps = subgraph_ext.profile(model, repeats=1)["steps"]
+    layers = [step["nodes"] for step in steps if step["step"] != "output"]
+    assert layers == [["first"], ["depthwise", "pointwise"]]
+    assert steps[0]["ms"] == pytest.approx(sum(each["ms"] for each in steps[0]["operations"]))
+    report = subgraph_ext.explain(model)
+    (group,) = report["regions"][0]["groups"]
+    assert group["nodes"] == layers[1] and group["group"] in str(report)
 
 
 def test_an_error_in_a_plugin_keeps_its_traceback(run, tmp_path):

@@ -1,0 +1,94 @@
+"""Operators that decide (sort, suppress, compare, round), where rounding can change everything.
+
+The optimized model is asked what it gives each of them. MXNet then runs the original, and takes
+each decision from those values. What is left of a mismatch is no near-tie's doing.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+
+from ..api.model import Model
+from ..graph import Node, Ref
+from ..host import runtime
+from . import reference
+from .errors import deviation
+
+_ON_BOXES = re.compile(r"_contrib_(box_nms|MultiBoxDetection|(Multi)?Proposal|bipartite_matching)")
+_DECIDES = re.compile(
+    r"(_npi_|broadcast_|_)?(argsort|topk|argm(ax|in)(_channel)?|floor|ceil|a?round|rint|fix|trunc"
+    r"|sign|((greater|less(er)?|not)_equal|greater|less(er)?|equal)(_scalar)?)"
+)
+_HUGE = 1e3
+
+Tensors = dict[tuple[int, int], np.ndarray]  # by a decider's number, and its input's
+
+
+def decides(node: Node) -> bool:
+    if node.op == "Cast":
+        return "float" not in node.attrs["dtype"]
+    return bool(_DECIDES.fullmatch(node.op) or _ON_BOXES.fullmatch(node.op))
+
+
+def scale_of(values: np.ndarray, node: Node) -> np.ndarray:
+    """What each element's error is measured against. A mask of -1e9 must not make every score a
+    tie, so huge values count only for themselves; nor may a box's corners, so columns go singly."""
+    size = np.nan_to_num(np.abs(np.atleast_1d(values).astype(np.float64)), posinf=0)
+    by_column = node.op == "_contrib_box_nms"
+    axes = tuple(range(size.ndim - by_column))
+    return np.maximum(size, np.where(size < _HUGE, size, 0).max(axes, keepdims=True, initial=0))
+
+
+def _differ(first: np.ndarray, second: np.ndarray, node: Node, tolerance: float) -> bool:
+    is_discrete = np.array_equal(second, np.floor(second.astype(np.float64)))
+    error = deviation(first, second, scale_of(second, node)).max(initial=0)
+    return error > (0 if is_discrete else tolerance)
+
+
+def probe(model: Model, run_optimized: Callable[[Model], list[np.ndarray]]) -> Tensors:
+    """The computed inputs of each deciding node, as the backend computes them."""
+    graph = reference.separable_graph(model)
+    wanted: dict[tuple[int, int], Ref] = {
+        (number, index): ref
+        for number, node in enumerate(filter(decides, graph.nodes))
+        for index, ref in enumerate(node.inputs)
+        if not ref.node.is_variable
+    }
+    if not wanted:
+        return {}
+    refs = list(dict.fromkeys([*graph.outputs, *wanted.values()]))
+    values = dict(zip(refs, run_optimized(replace(model, symbol=runtime.to_symbol(graph, refs)))))
+    return {key: values[ref] for key, ref in wanted.items()}
+
+
+class Steered:
+    """MXNet's run of a model, deciding as it would on the `probed` values."""
+
+    def __init__(self, model: Model, probed: Tensors, tolerance: float, float64: bool) -> None:
+        self._probed, self._tolerance, self._deciders = probed, tolerance, 0
+        self.inputs: Tensors = {}  # what MXNet itself computed in their place
+        self.changed: dict[int, Node] = {}  # the deciders to which that made a difference
+        self.outputs = reference.evaluate(model, float64, self._run)
+
+    def _run(self, node: Node, operator: reference.Operator, inputs: list[Any]) -> list[Any]:
+        results = operator(inputs)
+        if not decides(node):
+            return results
+        number, self._deciders = self._deciders, self._deciders + 1
+        probed = list(inputs)
+        for index, own in enumerate(inputs):
+            if (value := self._probed.get((number, index))) is not None:
+                self.inputs[number, index] = own.asnumpy()
+                if value.shape != own.shape:
+                    return results
+                probed[index] = mx.nd.array(value, dtype=own.dtype)
+        for index, other in enumerate(operator(probed)):
+            if _differ(other.asnumpy(), results[index].asnumpy(), node, self._tolerance):
+                results[index], self.changed[number] = other, node
+        return results

@@ -1,0 +1,78 @@
+"""Whether an optimized model is right: its difference from MXNet is small, or is rounding."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..api.model import Model
+from . import reference, ties
+from .errors import TOLERANCE, deviation, is_as_exact, largest_error, largest_value, relative_error
+
+
+@dataclass
+class Verdict:
+    ok: bool
+    error: float  # from MXNet's answer, before any allowance
+    is_finite: bool  # both answers are
+    near_ties: list[str] = field(default_factory=list)  # nodes that rounding made decide otherwise
+    float64: dict[str, float] | None = None  # how far each is from it, where it decided
+
+
+def answer(model: Model) -> list[np.ndarray]:
+    return reference.evaluate(model) if reference.draws_samples(model) else model.run()
+
+
+def plain_answer(model: Model) -> list[np.ndarray]:
+    return reference.evaluate(model) if reference.draws_samples(model) else model.reference()
+
+
+def judge(
+    source: Model,
+    optimized: Model,
+    optimize: Callable[[Model], Model],
+    tolerance: float = TOLERANCE,
+) -> Verdict:
+    """`optimize` is how `optimized` was made. Each output must agree, or be explained itself."""
+    expected, actual = plain_answer(source), answer(optimized)
+    error = largest_error(actual, expected)
+    is_finite = all(np.isfinite(each).all() for each in [*actual, *expected])
+    verdict = Verdict(error <= tolerance, error, is_finite)
+    if verdict.ok or len(actual) != len(expected):
+        return verdict
+
+    probed = ties.probe(source, lambda model: answer(optimize(model)))
+    plain = ties.Steered(source, probed, tolerance, float64=False)
+    wide = functools.cache(lambda: ties.Steered(source, probed, tolerance, float64=True))
+    distances = []
+
+    def float64_agrees(
+        ours: np.ndarray, theirs: np.ndarray, exact: np.ndarray, scale: object
+    ) -> bool:
+        distances.append((relative_error(ours, exact), relative_error(theirs, exact)))
+        return is_as_exact(ours, theirs, exact, tolerance, scale)
+
+    def is_near_tie(key: tuple[int, int]) -> bool:
+        ours, theirs = probed[key], plain.inputs[key]
+        scale = ties.scale_of(theirs, plain.changed[key[0]])
+        if deviation(ours, theirs, scale).max(initial=0) <= tolerance:
+            return True
+        exact = wide().inputs.get(key)
+        return exact is not None and float64_agrees(ours, theirs, exact, scale)
+
+    def is_explained(index: int) -> bool:
+        ours, theirs = actual[index], plain.outputs[index]
+        if min(relative_error(ours, each) for each in (expected[index], theirs)) <= tolerance:
+            return True
+        exact = wide().outputs[index]
+        return float64_agrees(ours, theirs, exact, largest_value(exact))
+
+    flipped = [key for key in probed if key[0] in plain.changed]
+    if all(map(is_near_tie, flipped)) and all(map(is_explained, range(len(actual)))):
+        verdict.ok, verdict.near_ties = True, [node.name for node in plain.changed.values()]
+        if distances:
+            verdict.float64 = dict(zip(("ours", "mxnet"), max(distances)))
+    return verdict

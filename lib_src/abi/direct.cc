@@ -8,6 +8,7 @@
 #include "platform/cpu.h"
 #include "platform/hash.h"
 #include "runtime/region.h"
+#include "steps/layers/algorithms.h"
 
 namespace sx {
 namespace {
@@ -46,13 +47,15 @@ SX_EXPORT std::uint64_t sx_hash(const void* data, size_t size) { return hash_byt
 
 SX_EXPORT const char* sx_describe() {
   return answer([] {
-    std::string groups;
+    std::string algorithms, groups;
+    for (const std::string& name : algorithm_names())
+      algorithms += text(algorithms.empty() ? "" : ",", '"', name, '"');
     for (const GroupKind* kind : group_kinds())
       groups += text(groups.empty() ? "" : ",", '"', kind->name, '"');
     const dnnl::version_t& version = *dnnl::version();
     return text(R"({"abi":11,"onednn":")", version.major, '.', version.minor, '.', version.patch,
                 R"(","isa":")", cpu_kernels().name, R"(","threads":)", default_threads(),
-                R"(,"groups":[)", groups, "]}");
+                R"(,"algorithms":[)", algorithms, R"(],"groups":[)", groups, "]}");
   });
 }
 

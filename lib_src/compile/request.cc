@@ -5,7 +5,7 @@
 namespace sx {
 
 bool prefers_own_kernels(const Plan& plan) {
-  return plan.layout == Layout::automatic && cpu_kernels().lanes >= 8;
+  return plan.layout == Layout::automatic && instruction_set().beats_onednn;
 }
 
 ShapedPlan::ShapedPlan(const BuildRequest& request)

@@ -1,74 +1,57 @@
-// Our own vector code, as plain data and a table of functions. kernels.cc fills one table for
-// each instruction set.
+// Our own vector code, as a table of descriptors and functions. kernels.cc fills one table for each
+// instruction set.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/links.h"
+#include "kernels/products.h"
+#include "platform/dtype.h"
 
 namespace sx::kernels {
 
-constexpr int kTileRows = 6;
-constexpr int kMaskDepth = 64, kFewestSparsePanels = 3, kMostSparsePanels = 6;
-
-// Rows of A times one packed panel of B. A row is `segments` runs of `depth` floats.
-struct Gemm {
-  const float* a;
-  i64 a_stride;
-  const i64* row_offsets;      // replaces a_stride where set
-  const i64* segment_offsets;  // null for plain rows: one segment, and no row offsets
-  i64 segments, depth;
-  const float* b;
-  float* c;
-  i64 c_stride, rows, cols;
-  Finish finish;
-  const float* next_b;  // fetched from memory while this panel is multiplied
-  i64 next_floats;
+struct Types {
+  DType input, weights, output;
 };
 
-// y += the sum of values[i] * (row rows[i] of b), over a range of columns.
-struct SparseGemv {
-  const float* values;
-  const std::int32_t* rows;
-  i64 count;
-  const float* b;
-  i64 b_stride;
-  float* y;  // whole vectors
-  i64 cols;
+// The most that a kernel holds in registers at once. Packing pads columns to whole `col_step`s.
+struct TileSize {
+  i64 rows, cols, col_step;
 };
 
-// One Winograd tile of a channels-last image, which may hang over the image's edge.
-struct WinogradTile {
-  float* image;  // pixel (0, 0)
-  i64 height, width, pixel_stride;
-  i64 top, left, channels;
-  float* points;
-  i64 point_stride;
-  Finish finish;  // output only; the addend starts at pixel (0, 0)
+// A kernel with weights. Only its own `pack` knows how they lie within a panel.
+template <class Arguments>
+struct Kernel {
+  Types types;
+  TileSize tile;
+  // Writes taps * depth * (padded columns) weights. A range of the depth can be packed alone.
+  void (*pack)(const Weights&, void* panel);
+  void (*run)(const Arguments&);
 };
 
-// Rows of a panel of weights, `floats` in all for each tap, and where their transforms go.
-struct WinogradWeights {
-  const float* taps;
-  i64 tap_stride, floats;
-  float* points;
-  i64 point_stride;
+// Skips zeros, in the panels of the table's `gemm`. Its tile is as wide as a run may be.
+struct SparseKernel : Kernel<SparseGemm> {
+  i64 fewest_cols;
+  i64 mask_depth;    // the floats of a segment that one mask covers
+  i64 most_percent;  // of non-zeros, beyond which the dense kernel is faster
+  // A bit for each non-zero of every `row_step`-th row, as [piece of a segment][row]. Counts them.
+  i64 (*mark)(const Rows&, i64 row_step, std::uint64_t* masks);
 };
 
-struct WinogradTransforms {
+// The transforms for one filter size and one tile of outputs. The table's `gemm` runs between them.
+struct WinogradKernel {
+  Types types;
+  i64 filter[2], tile[2];
+  void (*pack)(const WinogradWeights&);
   void (*input)(const WinogradTile&);
-  void (*weights)(const WinogradWeights&);
   void (*output)(const WinogradTile&);
 };
 
-// One output row of a depthwise convolution. Input rows that lie in the padding are null.
-struct DepthwiseRow {
-  const float* const* rows;
-  i64 kernel_h, kernel_w, stride, dilation, pad, width, src_stride;
-  const float* weights;  // [kernel_h][kernel_w][channels padded to whole vectors]
-  float* dst;
-  i64 out_width, dst_stride, channels;
-  Finish finish;  // no addend
+template <class T>
+struct List {
+  const T *first, *last;
+  friend const T* begin(const List& list) { return list.first; }
+  friend const T* end(const List& list) { return list.last; }
 };
 
 struct Window {
@@ -91,26 +74,30 @@ enum class Reduction { sum, max, min };
 
 struct Table {
   const char* name;
-  i64 lanes, panel;
+
+  Kernel<Gemm> gemm;
+  const SparseKernel* sparse_gemm;  // null where it is not known to gain
+  Kernel<Gemv> gemv;
+  Kernel<DepthwiseRow> depthwise;
+  List<WinogradKernel> winograd;
+
+  // These have no weights, and take float32 of any size.
   void (*chain)(const Chain&, const Tile&);
   void (*scale_shift_clamp)(const Tile&, const float* scale, const Finish&);
   // clamp((x - centre) * scale + bias). A null centre is zero.
   void (*batch_norm)(const Tile&, const float* centre, const float* scale, const Finish&);
   void (*transpose)(const Tile&);  // dst[row][col] = src[col][row]
-  void (*gemm)(const Gemm&);
-  // A bit for each non-zero of every `row_step`-th row, as [piece of a segment][row]. Counts them.
-  i64 (*mark_nonzeros)(const Gemm&, i64 row_step, std::uint64_t* masks);
-  void (*sparse_gemm)(const Gemm&, i64 panel_stride, const std::uint64_t* masks);  // whole panels
-  void (*sparse_gemv)(const SparseGemv&);
-  WinogradTransforms (*winograd)(int kernel_h, int kernel_w, int tile);
-  void (*depthwise)(const DepthwiseRow&);
+  bool (*all_finite)(const float* values, i64 count);
   void (*pool)(const PoolRow&);
+  // dst[col] is taken over src[i * stride + col] for each i below `count`.
   void (*reduce)(Reduction, const float* src, i64 count, i64 stride, i64 cols, float* dst);
   float (*dot)(const float* a, const float* b, i64 count);
   void (*softmax)(const Tile&, bool logarithm);
   void (*scaled_softmax)(const Tile&, float factor, bool logarithm);  // of (x - max) * factor
   void (*standardize)(const Tile&, float epsilon);
+  // `scratch` holds cols + size + 16 floats.
   void (*lrn)(const Tile&, i64 size, float alpha, float beta, float bias, float* scratch);
+  // The weighted sum of four pixels.
   void (*blend)(const float* const* src, const float* weights, float* dst, i64 cols);
 };
 

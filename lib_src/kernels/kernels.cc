@@ -2,6 +2,7 @@
 #include "kernels/f32/chain.h"
 #include "kernels/f32/depthwise.h"
 #include "kernels/f32/gemm.h"
+#include "kernels/f32/gemv.h"
 #include "kernels/f32/normalize.h"
 #include "kernels/f32/reduce.h"
 #include "kernels/f32/sparse.h"
@@ -12,29 +13,36 @@
 #define SX_NAME(name) SX_QUOTE(name)
 
 namespace sx::kernels {
+namespace {
+
+constexpr Table make_table() {
+  Table table{};
+  table.name = SX_NAME(SX_ISA);
+  table.gemm = kGemm;
+  table.sparse_gemm = kSkippingZerosGains ? &kSparseGemm : nullptr;
+  table.gemv = kGemv;
+  table.depthwise = kDepthwise;
+  table.winograd = {kWinograd, kWinograd + sizeof(kWinograd) / sizeof(*kWinograd)};
+  table.chain = apply_chain;
+  table.scale_shift_clamp = scale_shift_clamp;
+  table.batch_norm = batch_norm;
+  table.transpose = transpose;
+  table.all_finite = all_finite;
+  table.pool = pool;
+  table.reduce = reduce;
+  table.dot = dot;
+  table.softmax = softmax;
+  table.scaled_softmax = scaled_softmax;
+  table.standardize = standardize;
+  table.lrn = lrn;
+  table.blend = blend;
+  return table;
+}
+
+}  // namespace
 
 const Table& SX_ISA() {
-  static constexpr Table kTable{SX_NAME(SX_ISA),
-                                kLanes,
-                                kPanelVectors * kLanes,
-                                apply_chain,
-                                scale_shift_clamp,
-                                batch_norm,
-                                transpose,
-                                gemm_panel<kPanelVectors>,
-                                mark_nonzeros,
-                                sparse_gemm,
-                                sparse_gemv,
-                                find_winograd,
-                                depthwise,
-                                pool,
-                                reduce,
-                                dot,
-                                softmax,
-                                scaled_softmax,
-                                standardize,
-                                lrn,
-                                blend};
+  static constexpr Table kTable = make_table();
   return kTable;
 }
 

@@ -21,13 +21,17 @@
 namespace sx::kernels {
 namespace {
 
-// SX_EMULATE_AVX512 gives that build's widths to any CPU, so that its logic can be tested there.
+// SX_EMULATE_AVX512 gives that build's sizes to any CPU, so that its logic can be tested there.
+// Skipping zeros was measured with AVX2 alone, where six panels' slabs fit the first-level cache.
 #if defined(__AVX512F__) || defined(SX_EMULATE_AVX512)
-constexpr int kLanes = 16, kPanelVectors = 4;
+constexpr int kLanes = 16, kRegisters = 32;
+constexpr bool kSkippingZerosGains = false;
 #elif defined(__AVX2__)
-constexpr int kLanes = 8, kPanelVectors = 2;
+constexpr int kLanes = 8, kRegisters = 16;
+constexpr bool kSkippingZerosGains = true;
 #else
-constexpr int kLanes = 4, kPanelVectors = 2;
+constexpr int kLanes = 4, kRegisters = 16;
+constexpr bool kSkippingZerosGains = false;
 #endif
 
 using Vec = float __attribute__((vector_size(kLanes * 4)));

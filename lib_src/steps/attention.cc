@@ -10,7 +10,7 @@
 namespace sx {
 namespace {
 
-constexpr i64 kBlockRows = 24;
+constexpr i64 kBlockRows = 24, kSoftmaxRows = 6;
 
 // A chain over a stack of matrices.
 struct StackedChain {
@@ -48,42 +48,30 @@ struct StackedChain {
 struct Factor {
   Tensor tensor;
   i64 depth;
-  std::vector<Panel> panels;
+  Panels panels;
 
-  Factor(const Tensor& matrices, Dims stack, i64 rows, i64 cols) : depth(rows) {
+  Factor(const Tensor& matrices, Dims stack, i64 rows, i64 cols) : depth(rows), panels(cols) {
     stack.insert(stack.end(), {rows, cols});
     tensor = broadcast(matrices, stack);
-    add_panels(panels, 0, cols);
   }
 
-  i64 floats() const { return round_up(depth * padded_columns(panels), 16); }
+  i64 floats() const { return round_up(depth * panels.padded_cols(), 16); }
 
   void pack(const float* matrix, float* packed) const {
+    const i64 col_stride = tensor.strides.back(), row_stride = tensor.strides[tensor.rank() - 2];
     for (const Panel& panel : panels) {
-      float* to = packed + panel.before * depth;
-      if (panel.cols < panel.padded) std::fill_n(to, depth * panel.padded, 0.f);
-      copy_matrix(matrix + panel.col * tensor.strides.back(), tensor.strides[tensor.rank() - 2],
-                  tensor.strides.back(), to, panel.padded, depth, panel.cols);
+      cpu_kernels().gemm.pack(
+          {matrix + panel.col * col_stride, panel.cols, depth, col_stride, row_stride},
+          packed + panel.before * depth);
     }
   }
 
   void multiply(const float* a, i64 a_stride, i64 rows, const float* packed, float* c,
                 i64 c_stride) const {
     for (const Panel& panel : panels) {
-      cpu_kernels().gemm({a,
-                          a_stride,
-                          nullptr,
-                          nullptr,
-                          1,
-                          depth,
-                          packed + panel.before * depth,
-                          c + panel.col,
-                          c_stride,
-                          rows,
-                          panel.cols,
-                          {},
-                          nullptr,
-                          0});
+      cpu_kernels().gemm.run({{a, rows, depth, a_stride},
+                              packed + panel.before * depth,
+                              {c + panel.col, panel.cols, c_stride}});
     }
   }
 };
@@ -149,13 +137,12 @@ Tensor build_attention(const Step& step, Builder& builder) {
           keys.multiply(start(queries) + row * from, from, count, packed_keys, scores, width);
           const kernels::Chain scale = before.resolve(frame, matrix, stack),
                                mask = after.resolve(frame, matrix, stack);
-          for (i64 r = 0; r < count; r += kernels::kTileRows) {
+          for (i64 r = 0; r < count; r += kSoftmaxRows) {
             float* lines = scores + r * width;
             const kernels::Tile tile{
-                lines,  width,   lines, width, std::min<i64>(kernels::kTileRows, count - r),
-                length, row + r, 0};
+                lines, width, lines, width, std::min(kSoftmaxRows, count - r), length, row + r, 0};
             BoundChain::apply(scale, tile);
-            cpu_kernels().softmax(tile, false);
+            cpu_kernels().scaled_softmax(tile, 1, false);
             BoundChain::apply(mask, tile);
           }
           values.multiply(scores, width, count, packed_values,

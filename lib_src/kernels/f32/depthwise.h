@@ -1,37 +1,35 @@
 // Depthwise convolution of channels-last rows.
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/f32/pack.h"
 
 namespace sx::kernels {
 namespace {
 
-SX_INLINE i64 whole_vectors(i64 count) { return (count + kLanes - 1) / kLanes * kLanes; }
-
-// A 3-wide kernel with padding 1, over `Rows` input rows. Each input column is loaded once and
+// A 3-wide kernel with padding 1, over `Height` input rows. Each input column is loaded once and
 // added to the outputs that it belongs to.
-template <int Rows, int Stride>
+template <int Height, int Stride>
 SX_INLINE void slide_vector(const DepthwiseRow& d, i64 first_row, i64 channel, i64 count) {
-  const i64 padded = whole_vectors(d.channels), from = d.src_stride, to = d.dst_stride;
-  const float* rows[Rows];
-  Vec w[Rows][3];
+  const i64 tap_stride = d.filter.tap_stride, from = d.input.stride, to = d.output.stride;
+  const float* rows[Height];
+  Vec w[Height][3];
   SX_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    rows[r] = d.rows[first_row + r] + channel;
+  for (int r = 0; r < Height; ++r) {
+    rows[r] = d.input.rows[first_row + r] + channel;
     SX_UNROLL
     for (int k = 0; k < 3; ++k) {
-      w[r][k] = load(d.weights + ((first_row + r) * 3 + k) * padded + channel);
+      w[r][k] = load(d.filter.weights + ((first_row + r) * 3 + k) * tap_stride + channel);
     }
   }
   const Vec bias = load(d.finish.bias + channel);
   const Vec low = lower_bound(d.finish), high = upper_bound(d.finish);
   const auto add = [&](Vec sum, i64 offset, int k) SX_LAMBDA {
     SX_UNROLL
-    for (int r = 0; r < Rows; ++r) sum += load(rows[r] + offset, count) * w[r][k];
+    for (int r = 0; r < Height; ++r) sum += load(rows[r] + offset, count) * w[r][k];
     return sum;
   };
-  float* dst = d.dst + channel;
-  const i64 end = d.width * from;
+  float* dst = d.output.row + channel;
+  const i64 end = d.input.width * from;
   if constexpr (Stride == 1) {
     Vec current = add(bias, 0, 1), next = add(bias, 0, 0);
     for (i64 offset = from; offset < end; offset += from, dst += to) {
@@ -53,26 +51,27 @@ SX_INLINE void slide_vector(const DepthwiseRow& d, i64 first_row, i64 channel, i
   }
 }
 
-template <int Rows, int Stride>
+template <int Height, int Stride>
 void slide(const DepthwiseRow& d, i64 first_row) {
   i64 c = 0;
-  for (; c + kLanes <= d.channels; c += kLanes) slide_vector<Rows, Stride>(d, first_row, c, kLanes);
-  if (c < d.channels) slide_vector<Rows, Stride>(d, first_row, c, d.channels - c);
+  for (; c + kLanes <= d.channels; c += kLanes)
+    slide_vector<Height, Stride>(d, first_row, c, kLanes);
+  if (c < d.channels) slide_vector<Height, Stride>(d, first_row, c, d.channels - c);
 }
 
 template <int Vectors>
 SX_INLINE void any_kernel_pixel(const DepthwiseRow& d, i64 x, i64 channel, i64 count) {
-  const i64 padded = whole_vectors(d.channels);
+  const i64 tap_stride = d.filter.tap_stride;
   Vec sums[Vectors];
   SX_UNROLL
   for (int v = 0; v < Vectors; ++v) sums[v] = load(d.finish.bias + channel + v * kLanes);
-  for (i64 r = 0; r < d.kernel_h; ++r) {
-    if (!d.rows[r]) continue;
-    for (i64 k = 0; k < d.kernel_w; ++k) {
-      const i64 column = x * d.stride + k * d.dilation - d.pad;
-      if (column < 0 || column >= d.width) continue;
-      const float* src = d.rows[r] + column * d.src_stride + channel;
-      const float* w = d.weights + (r * d.kernel_w + k) * padded + channel;
+  for (i64 r = 0; r < d.filter.height; ++r) {
+    if (!d.input.rows[r]) continue;
+    for (i64 k = 0; k < d.filter.width; ++k) {
+      const i64 column = x * d.filter.stride + k * d.filter.dilation - d.filter.pad;
+      if (column < 0 || column >= d.input.width) continue;
+      const float* src = d.input.rows[r] + column * d.input.stride + channel;
+      const float* w = d.filter.weights + (r * d.filter.width + k) * tap_stride + channel;
       SX_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         sums[v] += load(src + v * kLanes, count) * load(w + v * kLanes);
@@ -82,23 +81,29 @@ SX_INLINE void any_kernel_pixel(const DepthwiseRow& d, i64 x, i64 channel, i64 c
   const Vec low = lower_bound(d.finish), high = upper_bound(d.finish);
   SX_UNROLL
   for (int v = 0; v < Vectors; ++v) {
-    store(d.dst + x * d.dst_stride + channel + v * kLanes, clamp(sums[v], low, high), count);
+    store(d.output.row + x * d.output.stride + channel + v * kLanes, clamp(sums[v], low, high),
+          count);
   }
 }
 
 void depthwise(const DepthwiseRow& d) {
-  if (d.kernel_h == 3 && d.kernel_w == 3 && d.dilation == 1 && d.pad == 1 && d.stride <= 2 &&
-      d.out_width == (d.width - 1) / d.stride + 1 && d.rows[1] && (d.rows[0] || d.rows[2])) {
-    if (d.rows[0] && d.rows[2]) return d.stride == 1 ? slide<3, 1>(d, 0) : slide<3, 2>(d, 0);
-    const i64 first_row = d.rows[0] ? 0 : 1;
-    return d.stride == 1 ? slide<2, 1>(d, first_row) : slide<2, 2>(d, first_row);
+  const DepthwiseRow::Filter& f = d.filter;
+  const float* const* rows = d.input.rows;
+  if (f.height == 3 && f.width == 3 && f.dilation == 1 && f.pad == 1 && f.stride <= 2 &&
+      d.output.width == (d.input.width - 1) / f.stride + 1 && rows[1] && (rows[0] || rows[2])) {
+    if (rows[0] && rows[2]) return f.stride == 1 ? slide<3, 1>(d, 0) : slide<3, 2>(d, 0);
+    const i64 first_row = rows[0] ? 0 : 1;
+    return f.stride == 1 ? slide<2, 1>(d, first_row) : slide<2, 2>(d, first_row);
   }
-  for (i64 x = 0; x < d.out_width; ++x) {
+  for (i64 x = 0; x < d.output.width; ++x) {
     i64 c = 0;
     for (; c + 4 * kLanes <= d.channels; c += 4 * kLanes) any_kernel_pixel<4>(d, x, c, kLanes);
     for (; c < d.channels; c += kLanes) any_kernel_pixel<1>(d, x, c, d.channels - c);
   }
 }
+
+constexpr Kernel<DepthwiseRow> kDepthwise{
+    kFloats, {1, kLanes, kLanes}, pack_rows<kLanes>, depthwise};
 
 }  // namespace
 }  // namespace sx::kernels

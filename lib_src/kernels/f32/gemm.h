@@ -1,24 +1,27 @@
 // Matrix products against packed weights.
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/f32/pack.h"
 
 namespace sx::kernels {
 namespace {
+
+// A tile's sums take three quarters of the registers.
+constexpr int kTileRows = 6, kPanelVectors = kRegisters / 8, kPanel = kPanelVectors * kLanes;
 
 struct Prefetch {
   const char* next;
   i64 step;  // bytes to advance for each row of the panel
 };
 
-template <int Rows, int Vectors>
-struct Sums {
-  Vec of[Rows][Vectors];
+template <int Height, int Vectors>
+struct Accumulators {
+  Vec of[Height][Vectors];
 
   template <class F>
   SX_INLINE void each(F f) {
     SX_UNROLL
-    for (int r = 0; r < Rows; ++r) {
+    for (int r = 0; r < Height; ++r) {
       SX_UNROLL
       for (int v = 0; v < Vectors; ++v) f(of[r][v], r, v);
     }
@@ -62,41 +65,40 @@ struct Sums {
   }
 };
 
-template <int Rows, int Vectors>
+template <int Height, int Vectors>
 SX_INLINE void fetch_tile(const float* first, i64 stride) {
   SX_UNROLL
-  for (int r = 0; r < Rows; ++r, first += stride) {
+  for (int r = 0; r < Height; ++r, first += stride) {
     SX_UNROLL
     for (int at = 0; at < Vectors * kLanes; at += 16) __builtin_prefetch(first + at);
   }
 }
 
-// `Gathered` rows have offsets or several segments. Shallow products feel every test for that.
-template <int Rows, int Vectors, bool Gathered>
+// Shallow products would feel a test for `Gathered` in each tile.
+template <int Height, int Vectors, bool Gathered>
 void gemm_tiles(const Gemm& g, i64 row, i64 end, Prefetch& shared) {
   const Finish& finish = g.finish;
   static constexpr float kNoBias[Vectors * kLanes] = {};
   const float* bias = finish.bias ? finish.bias : kNoBias;
   Prefetch prefetch = shared;
-  for (; row < end; row += Rows) {
-    Sums<Rows, Vectors> sums;
+  for (; row < end; row += Height) {
+    Accumulators<Height, Vectors> sums;
     sums.each([&](Vec& sum, int, int v) SX_LAMBDA { sum = load(bias + v * kLanes); });
-    float* c = g.c + row * g.c_stride;
+    float* c = g.c.data + row * g.c.stride;
     const float* addend = finish.addend ? finish.addend + row * finish.addend_stride : nullptr;
     // Asked for now, these lines arrive while the sums are formed.
-    fetch_tile<Rows, Vectors>(c, g.c_stride);
-    if (addend) fetch_tile<Rows, Vectors>(addend, finish.addend_stride);
-    const float *starts[Rows], *b = g.b;
+    fetch_tile<Height, Vectors>(c, g.c.stride);
+    if (addend) fetch_tile<Height, Vectors>(addend, finish.addend_stride);
+    const float *starts[Height], *b = g.b;
     SX_UNROLL
-    for (int r = 0; r < Rows; ++r)
-      starts[r] =
-          g.a + (Gathered && g.row_offsets ? g.row_offsets[row + r] : (row + r) * g.a_stride);
-    for (i64 segment = 0; segment < (Gathered ? g.segments : 1); ++segment)
-      sums.add_segment(starts, Gathered ? g.segment_offsets[segment] : 0, g.depth, b, prefetch);
-    if (const i64 tail = g.cols - (Vectors - 1) * kLanes; tail >= kLanes) {
-      sums.finish(finish, addend, c, g.c_stride, kLanes);
+    for (int r = 0; r < Height; ++r)
+      starts[r] = g.a.data + (Gathered ? g.a.offsets[row + r] : (row + r) * g.a.stride);
+    for (i64 segment = 0; segment < (Gathered ? g.a.segments : 1); ++segment)
+      sums.add_segment(starts, Gathered ? g.a.segment_offsets[segment] : 0, g.a.depth, b, prefetch);
+    if (const i64 tail = g.c.cols - (Vectors - 1) * kLanes; tail >= kLanes) {
+      sums.finish(finish, addend, c, g.c.stride, kLanes);
     } else {
-      sums.finish(finish, addend, c, g.c_stride, tail);
+      sums.finish(finish, addend, c, g.c.stride, tail);
     }
   }
   shared.next = prefetch.next;
@@ -108,23 +110,26 @@ void gemm_rows(const Gemm& g) {
       gemm_tiles<1, Vectors, Gathered>, gemm_tiles<2, Vectors, Gathered>,
       gemm_tiles<3, Vectors, Gathered>, gemm_tiles<4, Vectors, Gathered>,
       gemm_tiles<5, Vectors, Gathered>, gemm_tiles<6, Vectors, Gathered>};
-  const i64 tiles = (g.rows + kTileRows - 1) / kTileRows;
-  const i64 rounds = tiles * g.segments * g.depth;
-  Prefetch prefetch{reinterpret_cast<const char*>(g.next_b ? g.next_b : g.b),
-                    g.next_b ? (g.next_floats * 4 + rounds - 1) / rounds : 0};
+  const i64 tiles = (g.a.count + kTileRows - 1) / kTileRows;
+  const i64 rounds = tiles * g.a.segments * g.a.depth;
+  Prefetch prefetch{reinterpret_cast<const char*>(g.next.data ? g.next.data : g.b),
+                    g.next.data ? (g.next.floats * 4 + rounds - 1) / rounds : 0};
   // Tiles of even height: a last tile of one row would leave the multipliers idle.
-  const i64 height = g.rows / tiles, taller = g.rows % tiles * (height + 1);
+  const i64 height = g.a.count / tiles, taller = g.a.count % tiles * (height + 1);
   if (taller) kTiles[height](g, 0, taller, prefetch);
-  kTiles[height - 1](g, taller, g.rows, prefetch);
+  kTiles[height - 1](g, taller, g.a.count, prefetch);
 }
 
 template <int Vectors>
 void gemm_panel(const Gemm& g) {
   if constexpr (Vectors > 1) {
-    if (g.cols <= (Vectors - 1) * kLanes) return gemm_panel<Vectors - 1>(g);
+    if (g.c.cols <= (Vectors - 1) * kLanes) return gemm_panel<Vectors - 1>(g);
   }
-  g.segment_offsets ? gemm_rows<Vectors, true>(g) : gemm_rows<Vectors, false>(g);
+  g.a.offsets ? gemm_rows<Vectors, true>(g) : gemm_rows<Vectors, false>(g);
 }
+
+constexpr Kernel<Gemm> kGemm{
+    kFloats, {kTileRows, kPanel, kLanes}, pack_rows<kLanes>, gemm_panel<kPanelVectors>};
 
 }  // namespace
 }  // namespace sx::kernels

@@ -68,7 +68,6 @@ void standardize(const Tile& tile, float epsilon) {
   }
 }
 
-// `scratch` holds cols + size + kLanes floats.
 void lrn(const Tile& tile, i64 size, float alpha, float beta, float bias, float* scratch) {
   const i64 cols = tile.cols;
   for (i64 i = 0; i < cols + size + kLanes; ++i) scratch[i] = 0.f;

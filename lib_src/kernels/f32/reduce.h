@@ -67,7 +67,7 @@ Vec fold(const float* src, i64 count, i64 stride, i64 lanes, F combine) {
 
 template <class F>
 void reduce_with(const float* src, i64 count, i64 stride, i64 cols, float* dst, F combine) {
-  if (stride == 1 && count >= kLanes) {
+  if (stride == 1 && cols == 1 && count >= kLanes) {
     const i64 whole = count / kLanes;
     Vec total = splat(across_lanes(fold(src, whole, kLanes, kLanes, combine), combine));
     for (i64 i = whole * kLanes; i < count; ++i) total = combine(total, splat(src[i]));
@@ -90,7 +90,6 @@ void reduce(Reduction kind, const float* src, i64 count, i64 stride, i64 cols, f
   }
 }
 
-// The weighted sum of four pixels.
 void blend(const float* const* src, const float* weights, float* dst, i64 cols) {
   for (i64 c = 0; c < cols; c += kLanes) {
     Vec sum{};

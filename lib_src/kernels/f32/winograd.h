@@ -1,10 +1,10 @@
 // Winograd (Toom-Cook) transforms, derived at compile time from the interpolation points.
 //
-// The points are ordered 0, +p1, -p1, +p2, -p2, ..., infinity. Rows for +p and -p share their even
+// The points are ordered 0, +p1, -p1, +p2, -p2, ..., infinity. TileH for +p and -p share their even
 // and odd halves.
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/f32/pack.h"
 
 namespace sx::kernels {
 namespace {
@@ -29,47 +29,47 @@ constexpr Coefficients root_product(int points, int skipped) {
   return product;
 }
 
-template <int Points, int Skipped>
+template <int Count, int Skipped>
 SX_INLINE Vec combine_alternate(const Vec* values) {
-  constexpr Coefficients kFactors = root_product(Points, Skipped);
-  constexpr int kDegree = Points / 2 - (Skipped < 0 ? 1 : 2);
+  constexpr Coefficients kFactors = root_product(Count, Skipped);
+  constexpr int kDegree = Count / 2 - (Skipped < 0 ? 1 : 2);
   Vec sum = values[2 * kDegree];
   SX_UNROLL
   for (int i = 0; i < kDegree; ++i) sum += kFactors.of[i] * values[2 * i];
   return sum;
 }
 
-template <int Points, int Root = 0>
+template <int Count, int Root = 0>
 SX_INLINE void to_points(const Vec* in, Vec* out) {
-  if constexpr (Points == 1) {
+  if constexpr (Count == 1) {
     out[0] = in[0];
-  } else if constexpr (Root < Points / 2 - 1) {
-    constexpr float kRoot = kWinogradRoots[Points / 2 - 2][Root];
-    const Vec even = combine_alternate<Points, Root>(in + 2);
-    const Vec odd = combine_alternate<Points, Root>(in + 1);
+  } else if constexpr (Root < Count / 2 - 1) {
+    constexpr float kRoot = kWinogradRoots[Count / 2 - 2][Root];
+    const Vec even = combine_alternate<Count, Root>(in + 2);
+    const Vec odd = combine_alternate<Count, Root>(in + 1);
     out[2 * Root + 1] = even + kRoot * odd;
     out[2 * Root + 2] = even - kRoot * odd;
-    to_points<Points, Root + 1>(in, out);
+    to_points<Count, Root + 1>(in, out);
   } else {
-    out[0] = combine_alternate<Points, -1>(in);
-    out[Points - 1] = combine_alternate<Points, -1>(in + 1);
+    out[0] = combine_alternate<Count, -1>(in);
+    out[Count - 1] = combine_alternate<Count, -1>(in + 1);
   }
 }
 
-template <int Points, int Outputs>
+template <int Count, int Outputs>
 SX_INLINE void from_points(const Vec* in, Vec* out) {
   out[0] = in[0];
-  if constexpr (Points > 1) {
-    out[Outputs - 1] = in[Points - 1];
+  if constexpr (Count > 1) {
+    out[Outputs - 1] = in[Count - 1];
     SX_UNROLL
-    for (int k = 0; k < Points / 2 - 1; ++k) {
+    for (int k = 0; k < Count / 2 - 1; ++k) {
       const Vec halves[2] = {in[2 * k + 1] + in[2 * k + 2], in[2 * k + 1] - in[2 * k + 2]};
       float power = 1.f;
       SX_UNROLL
       for (int i = 0; i < Outputs; ++i) {
         const bool started = k > 0 || i == 0 || i == Outputs - 1;
         out[i] = started ? out[i] + power * halves[i % 2] : power * halves[i % 2];
-        power *= kWinogradRoots[Points / 2 - 2][k];
+        power *= kWinogradRoots[Count / 2 - 2][k];
       }
     }
   }
@@ -85,13 +85,13 @@ constexpr float lagrange_weight(int points, int index) {
   return static_cast<float>(1 / product);
 }
 
-template <int Points, int Taps, int Root = 0>
+template <int Count, int Taps, int Root = 0>
 SX_INLINE void taps_to_points(const Vec* in, Vec* out) {
-  if constexpr (Points == 1) {
+  if constexpr (Count == 1) {
     out[0] = in[0];
-  } else if constexpr (Root < Points / 2 - 1) {
-    constexpr float kRoot = kWinogradRoots[Points / 2 - 2][Root],
-                    kWeight = lagrange_weight(Points, Root);
+  } else if constexpr (Root < Count / 2 - 1) {
+    constexpr float kRoot = kWinogradRoots[Count / 2 - 2][Root],
+                    kWeight = lagrange_weight(Count, Root);
     Vec even = kWeight * in[0], odd = in[1];
     float power = 1.f;
     SX_UNROLL
@@ -102,11 +102,11 @@ SX_INLINE void taps_to_points(const Vec* in, Vec* out) {
     }
     out[2 * Root + 1] = even + kWeight * kRoot * odd;
     out[2 * Root + 2] = even - kWeight * kRoot * odd;
-    taps_to_points<Points, Taps, Root + 1>(in, out);
+    taps_to_points<Count, Taps, Root + 1>(in, out);
   } else {
-    constexpr float kWeight = lagrange_weight(Points, -1);
+    constexpr float kWeight = lagrange_weight(Count, -1);
     out[0] = kWeight * in[0];
-    out[Points - 1] = in[Taps - 1];
+    out[Count - 1] = in[Taps - 1];
   }
 }
 
@@ -119,19 +119,18 @@ void winograd_weights(const WinogradWeights& weights) {
     for (int x = 0; x < KernelW; ++x) {
       Vec in[KernelH], out[High];
       SX_UNROLL
-      for (int y = 0; y < KernelH; ++y)
-        in[y] = load(w.taps + (y * KernelW + x) * w.tap_stride + at);
+      for (int y = 0; y < KernelH; ++y) in[y] = load(w.taps + (y * KernelW + x) * w.floats + at);
       taps_to_points<High, KernelH>(in, out);
       SX_UNROLL
       for (int y = 0; y < High; ++y) half[y][x] = out[y];
     }
-    float* points = w.points + at;
+    float* points = w.points.data + at;
     SX_UNROLL
     for (int y = 0; y < High; ++y) {
       Vec out[Wide];
       taps_to_points<Wide, KernelW>(half[y], out);
       SX_UNROLL
-      for (int x = 0; x < Wide; ++x, points += w.point_stride) store(points, out[x]);
+      for (int x = 0; x < Wide; ++x, points += w.points.stride) store(points, out[x]);
     }
   }
 }
@@ -139,28 +138,28 @@ void winograd_weights(const WinogradWeights& weights) {
 template <int High, int Wide, bool Inside>
 SX_INLINE void input_vector(const WinogradTile& t, i64 channel, i64 count) {
   Vec half[High][Wide];
-  const i64 row_stride = t.width * t.pixel_stride;
+  const i64 row_stride = t.image.width * t.image.pixel_stride;
   SX_UNROLL
   for (int x = 0; x < Wide; ++x) {
     Vec in[High], out[High];
-    const bool column = Inside || (t.left + x >= 0 && t.left + x < t.width);
-    const i64 offset = t.top * row_stride + (t.left + x) * t.pixel_stride + channel;
+    const bool column = Inside || (t.left + x >= 0 && t.left + x < t.image.width);
+    const i64 offset = t.top * row_stride + (t.left + x) * t.image.pixel_stride + channel;
     SX_UNROLL
     for (int y = 0; y < High; ++y) {
-      const bool present = Inside || (column && t.top + y >= 0 && t.top + y < t.height);
-      in[y] = present ? load(t.image + offset + y * row_stride, count) : Vec{};
+      const bool present = Inside || (column && t.top + y >= 0 && t.top + y < t.image.height);
+      in[y] = present ? load(t.image.data + offset + y * row_stride, count) : Vec{};
     }
     to_points<High>(in, out);
     SX_UNROLL
     for (int y = 0; y < High; ++y) half[y][x] = out[y];
   }
-  float* points = t.points + channel;
+  float* points = t.points.data + channel;
   SX_UNROLL
   for (int y = 0; y < High; ++y) {
     Vec out[Wide];
     to_points<Wide>(half[y], out);
     SX_UNROLL
-    for (int x = 0; x < Wide; ++x, points += t.point_stride) store(points, out[x]);
+    for (int x = 0; x < Wide; ++x, points += t.points.stride) store(points, out[x]);
   }
 }
 
@@ -168,79 +167,74 @@ template <int High, int Wide>
 void winograd_input(const WinogradTile& tile) {
   const WinogradTile t = tile;
   i64 c = 0;
-  if (t.top >= 0 && t.left >= 0 && t.top + High <= t.height && t.left + Wide <= t.width) {
-    for (; c + kLanes <= t.channels; c += kLanes) input_vector<High, Wide, true>(t, c, kLanes);
+  if (t.top >= 0 && t.left >= 0 && t.top + High <= t.image.height &&
+      t.left + Wide <= t.image.width) {
+    for (; c + kLanes <= t.image.channels; c += kLanes)
+      input_vector<High, Wide, true>(t, c, kLanes);
   }
-  for (; c + kLanes <= t.channels; c += kLanes) input_vector<High, Wide, false>(t, c, kLanes);
-  if (c < t.channels) input_vector<High, Wide, false>(t, c, t.channels - c);
+  for (; c + kLanes <= t.image.channels; c += kLanes) input_vector<High, Wide, false>(t, c, kLanes);
+  if (c < t.image.channels) input_vector<High, Wide, false>(t, c, t.image.channels - c);
 }
 
-template <int High, int Wide, int Rows, int Cols, bool Inside>
+template <int High, int Wide, int TileH, int TileW, bool Inside>
 SX_INLINE void output_vector(const WinogradTile& t, i64 channel, i64 count) {
-  Vec half[High][Cols];
-  const float* points = t.points + channel;
+  Vec half[High][TileW];
+  const float* points = t.points.data + channel;
   SX_UNROLL
   for (int y = 0; y < High; ++y) {
     Vec in[Wide];
     SX_UNROLL
-    for (int x = 0; x < Wide; ++x, points += t.point_stride) in[x] = load(points);
-    from_points<Wide, Cols>(in, half[y]);
+    for (int x = 0; x < Wide; ++x, points += t.points.stride) in[x] = load(points);
+    from_points<Wide, TileW>(in, half[y]);
   }
   const Finish& finish = t.finish;
   const Vec bias = load(finish.bias + channel);
   const Vec low = lower_bound(finish), high = upper_bound(finish);
   SX_UNROLL
-  for (int x = 0; x < Cols; ++x) {
-    Vec in[High], out[Rows];
+  for (int x = 0; x < TileW; ++x) {
+    Vec in[High], out[TileH];
     SX_UNROLL
     for (int y = 0; y < High; ++y) in[y] = half[y][x];
-    from_points<High, Rows>(in, out);
+    from_points<High, TileH>(in, out);
     SX_UNROLL
-    for (int y = 0; y < Rows; ++y) {
-      if (!Inside && (t.top + y >= t.height || t.left + x >= t.width)) continue;
-      const i64 pixel = (t.top + y) * t.width + t.left + x;
+    for (int y = 0; y < TileH; ++y) {
+      if (!Inside && (t.top + y >= t.image.height || t.left + x >= t.image.width)) continue;
+      const i64 pixel = (t.top + y) * t.image.width + t.left + x;
       Vec sum = out[y] + bias;
       if (finish.addend) sum += load(finish.addend + pixel * finish.addend_stride + channel, count);
-      store(t.image + pixel * t.pixel_stride + channel, clamp(sum, low, high), count);
+      store(t.image.data + pixel * t.image.pixel_stride + channel, clamp(sum, low, high), count);
     }
   }
 }
 
-template <int High, int Wide, int Rows, int Cols>
+template <int High, int Wide, int TileH, int TileW>
 void winograd_output(const WinogradTile& tile) {
   const WinogradTile t = tile;
   i64 c = 0;
-  if (t.top + Rows <= t.height && t.left + Cols <= t.width) {
-    for (; c + kLanes <= t.channels; c += kLanes) {
-      output_vector<High, Wide, Rows, Cols, true>(t, c, kLanes);
+  if (t.top + TileH <= t.image.height && t.left + TileW <= t.image.width) {
+    for (; c + kLanes <= t.image.channels; c += kLanes) {
+      output_vector<High, Wide, TileH, TileW, true>(t, c, kLanes);
     }
   }
-  for (; c < t.channels; c += kLanes) {
-    output_vector<High, Wide, Rows, Cols, false>(t, c, t.channels - c);
+  for (; c < t.image.channels; c += kLanes) {
+    output_vector<High, Wide, TileH, TileW, false>(t, c, t.image.channels - c);
   }
 }
 
-template <int KernelH, int KernelW, int Tile>
-void offer(int kernel_h, int kernel_w, int tile, WinogradTransforms& found) {
-  constexpr int kRows = KernelH > 1 ? Tile : 1, kCols = KernelW > 1 ? Tile : 1;
-  constexpr int kHigh = kRows + KernelH - 1, kWide = kCols + KernelW - 1;
-  if (kernel_h != KernelH || kernel_w != KernelW || tile != Tile) return;
-  found = {winograd_input<kHigh, kWide>, winograd_weights<kHigh, kWide, KernelH, KernelW>,
-           winograd_output<kHigh, kWide, kRows, kCols>};
+template <int KernelH, int KernelW, int TileH, int TileW>
+constexpr WinogradKernel winograd() {
+  constexpr int kHigh = TileH + KernelH - 1, kWide = TileW + KernelW - 1;
+  return {kFloats,
+          {KernelH, KernelW},
+          {TileH, TileW},
+          winograd_weights<kHigh, kWide, KernelH, KernelW>,
+          winograd_input<kHigh, kWide>,
+          winograd_output<kHigh, kWide, TileH, TileW>};
 }
 
-// Null transforms where we have none for this kernel and tile size.
-WinogradTransforms find_winograd(int kernel_h, int kernel_w, int tile) {
-  WinogradTransforms found{};
-  offer<3, 3, 4>(kernel_h, kernel_w, tile, found);
-  offer<3, 3, 2>(kernel_h, kernel_w, tile, found);
-  offer<5, 5, 2>(kernel_h, kernel_w, tile, found);
-  offer<1, 3, 4>(kernel_h, kernel_w, tile, found);
-  offer<3, 1, 4>(kernel_h, kernel_w, tile, found);
-  offer<1, 7, 2>(kernel_h, kernel_w, tile, found);
-  offer<7, 1, 2>(kernel_h, kernel_w, tile, found);
-  return found;
-}
+constexpr WinogradKernel kWinograd[] = {
+    winograd<3, 3, 4, 4>(), winograd<3, 3, 2, 2>(), winograd<5, 5, 2, 2>(), winograd<1, 3, 1, 4>(),
+    winograd<3, 1, 4, 1>(), winograd<1, 7, 1, 2>(), winograd<7, 1, 2, 1>()};
 
 }  // namespace
 }  // namespace sx::kernels

@@ -1,12 +1,14 @@
 // Two-dimensional convolutions with one filter for each channel, a row of the result at a time.
 #pragma once
 
+#include "platform/cpu.h"
 #include "steps/layers/layer.h"
 
 namespace sx {
 
 struct Depthwise {
   Layer layer;
+  i64 tap_stride;
   Place weights, bias;
 
   static constexpr i64 kMaxKernelRows = 32;
@@ -26,25 +28,31 @@ struct Depthwise {
     return index / layer.out[0] * layer.in[0] + std::min(bottom, layer.in[0] - 1);
   }
 
-  // Rows are counted through the whole batch; source(row) gives the address of one.
+  // Rows are counted through the whole batch; source(row) gives the address of one. It and
+  // `dst` start at channel 0, whichever `channels` are computed.
   template <class Source>
-  void row(const Frame& frame, i64 index, Source source, i64 from, const Epilogue& epilogue,
-           float* dst, i64 to) const {
+  void row(const Frame& frame, i64 index, Range channels, Source source, i64 from,
+           const Epilogue& epilogue, float* dst, i64 to) const {
     const float* rows[kMaxKernelRows];
     const i64 image = index / layer.out[0],
               top = index % layer.out[0] * layer.stride[0] - layer.pad_begin[0];
     for (i64 r = 0; r < layer.kernel[0]; ++r) {
       const i64 y = top + r * layer.dilation[0];
-      rows[r] = y < 0 || y >= layer.in[0] ? nullptr : source(image * layer.in[0] + y);
+      rows[r] =
+          y < 0 || y >= layer.in[0] ? nullptr : source(image * layer.in[0] + y) + channels.begin;
     }
     const i64 width = layer.out[1];
-    cpu_kernels().depthwise({rows, layer.kernel[0], layer.kernel[1], layer.stride[1],
-                             layer.dilation[1], layer.pad_begin[1], layer.in[1], from,
-                             frame.read(weights), dst, width, to, layer.out_channels,
-                             epilogue.finish(frame, frame.read(bias))});
+    dst += channels.begin;
+    cpu_kernels().depthwise.run(
+        {{frame.read(weights) + channels.begin, tap_stride, layer.kernel[0], layer.kernel[1],
+          layer.stride[1], layer.dilation[1], layer.pad_begin[1]},
+         {rows, layer.in[1], from},
+         {dst, width, to},
+         channels.size(),
+         epilogue.finish(frame, frame.read(bias) + channels.begin)});
     if (epilogue.chain.empty()) return;
     BoundChain::apply(epilogue.chain.resolve(frame),
-                      {dst, to, dst, to, width, layer.out_channels, index * width, 0});
+                      {dst, to, dst, to, width, channels.size(), index * width, channels.begin});
   }
 };
 

@@ -1,102 +1,130 @@
 // A dense layer for one row. Memory bandwidth bounds it, so it skips the weights of inputs that
 // are zero, as most are after a ReLU.
+#include <algorithm>
 #include <atomic>
-#include <cmath>
 
-#include "platform/cpu.h"
-#include "steps/layers/layer.h"
+#include "steps/layers/algorithms.h"
+#include "steps/layers/grid.h"
+#include "steps/layers/packing.h"
 
 namespace sx {
 namespace {
 
-constexpr i64 kPackTile = 64, kColumnBlock = 4096;
-constexpr double kNanosecondsPerWeight = 0.1;
+constexpr i64 kPackRows = 64, kMaxStripeCols = 4096;
+constexpr i64 kPickedRows = 1024;  // looked through at once
+constexpr i64 kMinSliceRows = 32, kMinStripeCols = 256, kSlicesForBalance = 4;
 
-// A row of weights for each input. One float follows: non-zero if some weight is not finite, so
-// that zero times it must be computed after all.
+// One float follows the weights: non-zero if one of them is not finite, so that zero times it must
+// be computed after all.
 Place pack_weights(Builder& builder, const Layer& layer, i64 width) {
-  const i64 depth = layer.in_channels, cols = layer.out_channels;
+  const i64 depth = layer.in_channels;
   return builder.packed(layer.key("gemv"), depth * width + 1, [&](float* packed) {
-    const Builder::Constant weights = builder.constant(layer.weight);
-    const ChannelValues scale(builder, layer.scale, 1);
-    std::vector<float> factors(cols);
-    for (i64 col = 0; col < cols; ++col) factors[col] = scale[col];
+    const LayerWeights weights(builder, layer);
     std::atomic<bool> finite{true};
-    parallel_for(builder.threads(), depth, [&](Range mine) {
-      int suspect = 0;
-      for (i64 row = mine.begin; row < mine.end; row += kPackTile) {
-        for (i64 col = 0; col < cols; col += kPackTile) {
-          const i64 height = std::min(kPackTile, mine.end - row),
-                    count = std::min(kPackTile, cols - col);
-          float* tile = packed + row * width + col;
-          copy_matrix(weights.data + col * depth + row, 1, depth, tile, width, height, count);
-          for (i64 r = 0; r < height; ++r, tile += width) {
-            for (i64 c = 0; c < count; ++c) suspect |= !std::isfinite(tile[c] *= factors[col + c]);
-          }
-        }
+    parallel_for(builder.threads(), divide_up(depth, kPackRows), [&](Range some) {
+      for (i64 row = some.begin * kPackRows; row < some.end * kPackRows; row += kPackRows) {
+        const Range rows{row, std::min(depth, row + kPackRows)};
+        cpu_kernels().gemv.pack(weights.part({0, layer.out_channels}, rows), packed + row * width);
+        if (!cpu_kernels().all_finite(packed + row * width, rows.size() * width)) finite = false;
       }
-      if (suspect) finite = false;
     });
     packed[depth * width] = !finite;
   });
 }
 
-}  // namespace
+// Memory is read fastest in long runs, so threads take slices of the rows before they take stripes
+// of the columns. Each slice has a row of `sums`.
+struct Slices {
+  i64 depth, width, count, stripes;
+  Tensor input, sums;
+  Place weights;
 
-std::optional<Tensor> build_gemv(Builder& builder, const Layer& layer) {
-  if (layer.rows() != 1 || layer.groups != 1 || !layer.pointwise() ||
-      layer.in_channels > Json::kLimit)
-    return std::nullopt;
-  const i64 depth = layer.in_channels, cols = layer.out_channels, width = round_up(cols, 16);
-  const Tensor input = input_rows(builder, layer);
-  const Place weights = pack_weights(builder, layer, width), bias = packed_bias(builder, layer);
-  const Epilogue epilogue(builder, layer.post, layer.out_order, false);
-  const double cost = kNanosecondsPerWeight * static_cast<double>(depth * width);
-  const i64 parts = builder.width(cost);
-  const Place partial = builder.buffer(4 * parts * width);
+  Range cols(Range run) const {
+    const i64 step = cpu_kernels().gemv.tile.col_step;
+    const Range steps = covered({0, width / step}, stripes, run);
+    return {steps.begin * step, steps.end * step};
+  }
+
+  void multiply(const Frame& frame, i64 slice, Range cols) const {
+    const float *x = frame.read(input), *b = frame.read(weights);
+    const bool keep_zeros = b[depth * width] != 0;
+    float* y = frame.write(sums) + slice * width + cols.begin;
+    std::fill_n(y, cols.size(), 0.f);
+    const Range own = split(depth, count, slice);
+    for (i64 first = own.begin; first < own.end; first += kPickedRows) {
+      float values[kPickedRows];
+      std::int32_t rows[kPickedRows];
+      i64 picked = 0;
+      for (std::int32_t row = 0; row < std::min(kPickedRows, own.end - first); ++row) {
+        values[picked] = x[first + row];
+        rows[picked] = row;
+        picked += x[first + row] != 0 || keep_zeros;
+      }
+      cpu_kernels().gemv.run(
+          {values, rows, picked, b + first * width + cols.begin, width, y, cols.size()});
+    }
+  }
+};
+
+void emit_total(Builder& builder, const Tensor& sums, Place bias, const Epilogue& epilogue,
+                i64 cols) {
+  const ChannelSlices slices(cols, 1, builder.threads());
   builder.emit(
-      Operation(text("gemv ", cpu_kernels().name))
-          .flops(layer.flops())
-          .cost(cost)
-          .tasks(parts)
-          .scratch(8 * depth)
-          .reads(input, weights)
-          .writes(partial),
-      [=](const Frame& frame, Range some) {
-        float* values = frame.scratch();
-        auto* rows = reinterpret_cast<std::int32_t*>(values + depth);
-        const float *x = frame.read(input), *b = frame.read(weights);
-        const bool keep_zeros = b[depth * width] != 0;
-        i64 count = 0;
-        for (i64 row = 0; row < depth; ++row) {
-          values[count] = x[row];
-          rows[count] = static_cast<std::int32_t>(row);
-          count += x[row] != 0 || keep_zeros;
-        }
-        for (i64 part = some.begin; part < some.end; ++part) {
-          const Range mine = split(count, parts, part);
-          float* sums = frame.write(partial) + part * width;
-          std::fill_n(sums, width, 0.f);
-          for (i64 col = 0; col < width; col += kColumnBlock) {
-            cpu_kernels().sparse_gemv({values + mine.begin, rows + mine.begin, mine.size(), b + col,
-                                       width, sums + col, std::min(kColumnBlock, width - col)});
-          }
-        }
-      });
-  builder.emit(
-      Operation("partial sums").reads(bias, epilogue).writes(partial).writes(epilogue.result),
-      [=](const Frame& frame, Range) {
-        float *sums = frame.write(partial), *y = frame.write(epilogue.result);
-        for (i64 part = 1; part < parts; ++part) {
-          for (i64 col = 0; col < cols; ++col) sums[col] += sums[part * width + col];
-        }
+      Operation("total").tasks(slices.count()).reads(sums, bias, epilogue).writes(epilogue.result),
+      [=](const Frame& frame, Range tasks) {
+        const Range some = slices[tasks];
+        float* y = frame.write(epilogue.result) + some.begin;
+        cpu_kernels().reduce(kernels::Reduction::sum, frame.read(sums) + some.begin, sums.dims[0],
+                             sums.dims[1], some.size(), y);
         const kernels::Chain finish{
             1 + epilogue.clamp,
             {{kernels::Fn::add, 0, 0, frame.read(bias), 0, 1},
              {kernels::Fn::clip, epilogue.low, epilogue.high, nullptr, 0, 0}}};
-        BoundChain::apply(finish, {sums, 0, y, 0, 1, cols, 0, 0});
-        BoundChain::apply(epilogue.chain.resolve(frame), {y, 0, y, 0, 1, cols, 0, 0});
+        const kernels::Tile tile{y, 0, y, 0, 1, some.size(), 0, some.begin};
+        BoundChain::apply(finish, tile);
+        BoundChain::apply(epilogue.chain.resolve(frame), tile);
       });
+}
+
+}  // namespace
+
+bool gemv_applies(const Builder& builder, const Layer& layer) {
+  return can_pack(builder, layer, cpu_kernels().gemv.types) && layer.rows() == 1 &&
+         layer.groups == 1 && layer.pointwise();
+}
+
+// About half of the weights are skipped.
+double gemv_cost(const Layer& layer) {
+  return kCyclesToFetchWeight / 2 * layer.in_channels * layer.out_channels;
+}
+
+Tensor build_gemv(Builder& builder, const Layer& layer) {
+  const i64 threads = builder.width(layer.nanoseconds());
+  const i64 tasks = threads == 1 ? 1 : kSlicesForBalance * threads;
+  Slices slices;
+  slices.depth = layer.in_channels;
+  slices.width = round_up(layer.out_channels, cpu_kernels().gemv.tile.col_step);
+  const i64 fewest_stripes = divide_up(slices.width, kMaxStripeCols);
+  slices.count = std::min(divide_up(tasks, fewest_stripes), divide_up(slices.depth, kMinSliceRows));
+  slices.stripes = std::max(
+      fewest_stripes, std::min(divide_up(tasks, slices.count), slices.width / kMinStripeCols));
+  slices.input = input_rows(builder, layer);
+  slices.weights = pack_weights(builder, layer, slices.width);
+  slices.sums = builder.fresh({slices.count, slices.width}, {0, 1});
+  builder.emit(Operation(text("gemv ", cpu_kernels().name))
+                   .flops(layer.flops())
+                   .cost(layer.nanoseconds())
+                   .tasks(slices.count * slices.stripes)
+                   .reads(slices.input, slices.weights)
+                   .writes(slices.sums),
+               [=](const Frame& frame, Range some) {
+                 for (i64 task = some.begin; task < some.end; ++task) {
+                   const i64 stripe = task % slices.stripes;
+                   slices.multiply(frame, task / slices.stripes, slices.cols({stripe, stripe + 1}));
+                 }
+               });
+  const Epilogue epilogue(builder, layer.post, layer.out_order, false);
+  emit_total(builder, slices.sums, packed_bias(builder, layer), epilogue, layer.out_channels);
   return apply_links(builder, epilogue.result, epilogue.rest);
 }
 

@@ -1,5 +1,6 @@
 #include "steps/layers/layer.h"
 
+#include "steps/layers/algorithms.h"
 #include "steps/steps.h"
 
 namespace sx {
@@ -121,31 +122,10 @@ void unfold(Builder& builder, Layer& layer) {
   }
 }
 
-std::optional<Tensor> attempt(const std::string& algorithm, Builder& builder, const Layer& layer) {
-  if (algorithm == "onednn") return build_onednn(builder, layer, false, false);
-  if (algorithm == "blocked") return build_onednn(builder, layer, true, false);
-  if (layer.transposed || !builder.is_constant(layer.weight)) return std::nullopt;
-  if (algorithm == "direct") return build_direct(builder, layer);
-  if (algorithm == "gemv") return build_gemv(builder, layer);
-  if (algorithm == "depthwise") return build_depthwise(builder, layer);
-  if (!builder.request.plan.winograd) return std::nullopt;
-  if (algorithm == "winograd2") return build_winograd(builder, layer, 2);
-  if (algorithm == "winograd4") return build_winograd(builder, layer, 4);
-  return std::nullopt;
-}
-
 Tensor build_layer(const Step& step, Builder& builder) {
   Layer layer = read_layer(step, builder.dims(step.input(0)), builder.dims(step.input(1)));
   unfold(builder, layer);
-  for (const std::string& algorithm : ranked_algorithms(layer, builder.request)) {
-    if (const std::optional<Tensor> result = attempt(algorithm, builder, layer)) {
-      builder.note_choice(tuning_key(layer, builder.threads()), algorithm);
-      return *result;
-    }
-  }
-  const std::optional<Tensor> result = build_onednn(builder, layer, false, true);
-  require(result.has_value(), "oneDNN has no kernel for this layer");
-  return *result;
+  return build_best(builder, layer);
 }
 
 }  // namespace
@@ -156,18 +136,6 @@ const StepKind kinds::dense{layer_shape, build_layer};
 
 Layer read_layer(const Step& step, const Dims& data, const Dims& weight) {
   return step.kind == "dense" ? dense_layer(step, data, weight) : convolution(step, data, weight);
-}
-
-ChannelValues::ChannelValues(Builder& builder, int value, float absent)
-    : values_(builder.constant(value)),
-      each_(value != kAbsent && elements(builder.dims(value)) > 1),
-      absent_(absent) {}
-
-Place packed_bias(Builder& builder, const Layer& layer) {
-  return builder.packed(text("bias ", layer.bias), layer.out_channels + 16, [&](float* packed) {
-    const ChannelValues bias(builder, layer.bias, 0);
-    for (i64 channel = 0; channel < layer.out_channels; ++channel) packed[channel] = bias[channel];
-  });
 }
 
 Tensor input_rows(Builder& builder, const Layer& layer) {

@@ -1,8 +1,9 @@
 // Convolutions, deconvolutions and dense layers in one description, and the ways to compute them.
 #pragma once
 
+#include <algorithm>
+
 #include "steps/elementwise.h"
-#include "steps/layers/panels.h"
 
 namespace sx {
 
@@ -22,6 +23,11 @@ struct Layer {
   double flops() const {
     return 2.0 * batch * elements(transposed ? in : out) * out_channels * depth();
   }
+  // One core's time, roughly: the arithmetic, weights from memory, and tensors from the cache.
+  double nanoseconds() const {
+    const double values = 1.0 * batch * elements(in) * in_channels + 1.0 * rows() * out_channels;
+    return flops() / 80 + 0.2 * depth() * out_channels + values / 8;
+  }
   std::string key(const std::string& format) const {
     return text(format, ' ', weight, ' ', scale, ' ', groups, ' ', transposed);
   }
@@ -36,46 +42,14 @@ struct Layer {
 
 Layer read_layer(const Step& step, const Dims& data, const Dims& weight);
 
-// A constant with one number for all channels, or one each.
-class ChannelValues {
- public:
-  ChannelValues(Builder& builder, int value, float absent);
-  float operator[](i64 channel) const {
-    return values_.data ? values_.data[each_ ? channel : 0] : absent_;
-  }
-
- private:
-  Builder::Constant values_;
-  bool each_;
-  float absent_;
-};
-
-// The bias, followed by enough zeros for a whole vector to be loaded from any channel.
-Place packed_bias(Builder& builder, const Layer& layer);
-// Weights in panels, a row for each tap and each of a group's `group_in` input channels. One float
-// follows: non-zero if some weight is not finite, so that zero times it must be computed.
-Place pack_panels(Builder& builder, const Layer& layer, const std::vector<Panel>& panels,
-                  i64 group_in);
-inline bool all_finite(const float* packed, const std::vector<Panel>& panels, i64 depth) {
-  return packed[padded_columns(panels) * depth] == 0;
-}
 // The input after `pre`, with channels innermost and one stride between pixels.
 Tensor input_rows(Builder& builder, const Layer& layer);
 
-// Each gives nothing, and emits nothing, for a layer that it cannot compute.
-std::optional<Tensor> build_onednn(Builder& builder, const Layer& layer, bool blocked,
-                                   bool last_resort);
-std::optional<Tensor> build_direct(Builder& builder, const Layer& layer);
-std::optional<Tensor> build_gemv(Builder& builder, const Layer& layer);
-std::optional<Tensor> build_depthwise(Builder& builder, const Layer& layer);
-std::optional<Tensor> build_winograd(Builder& builder, const Layer& layer, int tile);
-
-// Winograd's weights are up to four times as large. Where they would add much memory for few
-// tiles, the plain ones are kept and transformed on each call.
-bool transforms_on_the_fly(const Layer& layer, i64 tiles, i64 points);
-
-// The algorithms to try for a layer, the most promising first.
-std::vector<std::string> ranked_algorithms(const Layer& layer, const BuildRequest& request);
-std::string tuning_key(const Layer& layer, int threads);
+// The finish of the part of a result that starts at this row and column.
+inline kernels::Finish moved(kernels::Finish finish, i64 row, i64 col) {
+  finish.bias += col;
+  if (finish.addend) finish.addend += row * finish.addend_stride + col;
+  return finish;
+}
 
 }  // namespace sx

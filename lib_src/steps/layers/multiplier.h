@@ -7,40 +7,40 @@ namespace sx {
 
 class Multiplier {
  public:
-  // `rows` describes the rows alone. Zeros may be skipped only if all weights are finite.
-  Multiplier(const kernels::Gemm& rows, i64 panels, bool may_skip) {
-    const i64 masks = rows.rows * rows.segments * divide_up(rows.depth, kernels::kMaskDepth);
-    // The gain was measured with AVX2, where a slab of six panels fits the first-level cache.
-    if (!may_skip || cpu_kernels().lanes != 8 || panels < kernels::kFewestSparsePanels ||
-        rows.depth < kMinDepth || masks > kMaxMasks)
+  // Zeros may be skipped only if all weights are finite.
+  Multiplier(const kernels::Rows& rows, i64 panels, bool may_skip) {
+    const kernels::SparseKernel* kernel = cpu_kernels().sparse_gemm;
+    if (!may_skip || !kernel || panels * kernel->tile.col_step < kernel->fewest_cols ||
+        rows.depth < kMinDepth ||
+        rows.count * rows.segments * divide_up(rows.depth, kernel->mask_depth) > kMaxMasks)
       return;
-    const i64 step = divide_up(rows.rows, kSampledRows);
-    const i64 sampled = divide_up(rows.rows, step) * rows.segments * rows.depth;
-    sparse_ = 100 * cpu_kernels().mark_nonzeros(rows, step, masks_) <= kMaxPercent * sampled;
-    if (sparse_) cpu_kernels().mark_nonzeros(rows, 1, masks_);
+    const i64 step = divide_up(rows.count, kSampledRows);
+    const i64 sampled = divide_up(rows.count, step) * rows.segments * rows.depth;
+    if (100 * kernel->mark(rows, step, masks_) > kernel->most_percent * sampled) return;
+    kernel->mark(rows, 1, masks_);
+    sparse_ = kernel;
   }
 
   // The panels to take at once, from the start of `left`.
-  i64 group(const std::vector<Panel>& panels, Range left) const {
+  i64 group(const Panels& panels, Range left) const {
+    if (!sparse_) return 1;
+    const i64 width = sparse_->tile.col_step;
     i64 whole = 0;
-    while (sparse_ && whole < left.size() && panels[left.begin + whole].cols == cpu_kernels().panel)
-      ++whole;
-    if (whole < kernels::kFewestSparsePanels) return 1;
-    return whole / divide_up(whole, kernels::kMostSparsePanels);
+    while (whole < left.size() && panels[left.begin + whole].cols == width) ++whole;
+    if (whole * width < sparse_->fewest_cols) return 1;
+    return whole / divide_up(whole * width, sparse_->tile.cols);
   }
 
   // Multiplies by one such group, whose panels have `depth` rows each.
   void run(const kernels::Gemm& gemm, i64 depth) const {
-    const kernels::Table& table = cpu_kernels();
-    gemm.cols > table.panel ? table.sparse_gemm(gemm, depth * table.panel, masks_)
-                            : table.gemm(gemm);
+    if (!sparse_ || gemm.c.cols < sparse_->fewest_cols) return cpu_kernels().gemm.run(gemm);
+    sparse_->run({gemm, depth * sparse_->tile.col_step, masks_});
   }
 
  private:
   static constexpr i64 kMinDepth = 32, kMaxMasks = 2048, kSampledRows = 4;
-  static constexpr i64 kMaxPercent = 66;  // of non-zeros; the dense kernel wins from about 70
 
-  bool sparse_ = false;
+  const kernels::SparseKernel* sparse_ = nullptr;
   std::uint64_t masks_[kMaxMasks];
 };
 

@@ -3,7 +3,8 @@
 
 #include <limits>
 
-#include "steps/layers/layer.h"
+#include "steps/layers/algorithms.h"
+#include "steps/layers/packing.h"
 
 namespace sx {
 namespace {
@@ -18,15 +19,14 @@ struct PostOps {
   Links rest;
 };
 
-PostOps translate(Builder& builder, const Layer& layer) {
+PostOps translate(const Builder& builder, const Layer& layer) {
   PostOps post;
   auto link = layer.post.begin();
   const auto end = layer.post.end();
   // oneDNN's deconvolution applies post-ops in a reference loop.
   if (layer.transposed) return {{}, kAbsent, layer.post};
-  // Its SSE4.1 kernels read a sum's addend with aligned loads, and crash on odd channel counts.
-  const bool can_sum = cpu_kernels().lanes >= 8;
-  if (can_sum && link != end && link->fn == Fn::add && link->operand != kAbsent && !link->axis &&
+  if (instruction_set().onednn_can_sum && link != end && link->fn == Fn::add &&
+      link->operand != kAbsent && !link->axis &&
       builder.dims(link->operand) == builder.dims_before_post()) {
     post.ops.append_sum();
     post.addend = link++->operand;
@@ -92,7 +92,7 @@ bool is_fast(const dnnl::primitive_desc& description, const Layer& layer) {
   return name.find("ref") == name.npos && !im2col;
 }
 
-void scale_weights(const Layer& layer, const float* weights, const ChannelValues& scale,
+void scale_weights(const Layer& layer, const float* weights, const std::vector<float>& scale,
                    float* scaled) {
   const i64 outs = layer.out_channels / layer.groups, ins = layer.in_channels / layer.groups;
   const i64 run = layer.transposed ? layer.taps() : layer.depth();
@@ -118,7 +118,8 @@ Place place_weights(Builder& builder, const Layer& layer, const memory::desc& wa
     Builder::Constant weights = builder.constant(layer.weight);
     if (layer.scale != kAbsent) {
       const auto scaled = std::make_shared<Block>(4 * floats_in(stored));
-      scale_weights(layer, weights.data, ChannelValues(builder, layer.scale, 1), scaled->data());
+      scale_weights(layer, weights.data, channel_values(builder, layer.scale, layer.out_channels),
+                    scaled->data());
       weights = {scaled->data(), scaled};
     }
     memory from(stored, cpu_engine(), const_cast<float*>(weights.data)),
@@ -155,14 +156,17 @@ Tensor destination(Builder& builder, int addend, i64 block, const Order& order) 
   return {builder.copied(flat, {0}).place, dims, stored.strides, block};
 }
 
-}  // namespace
+// The primitive for a layer, and what it leaves to us.
+struct Primitive {
+  i64 block;
+  bool plain_stem, own_bias;
+  memory::desc src, dst;
+  PostOps post;
+  dnnl::primitive_desc description;  // empty if oneDNN has none
+};
 
-std::optional<Tensor> build_onednn(Builder& builder, const Layer& layer, bool blocked,
-                                   bool last_resort) {
-  if (blocked && layer.axes() != 2) return std::nullopt;
-  // MXNet 2.0 flushes on its threads, where oneDNN would take ReLU's tiny slope for 0.
-  const FlushDenormals exact(false);
-  const i64 block = !blocked ? 0 : cpu_kernels().lanes == 16 ? 16 : 8;
+Primitive find_primitive(const Builder& builder, const Layer& layer, bool blocked) {
+  const i64 block = blocked ? instruction_set().onednn_block : 0;
   const Dims in_dims = with_channels(layer, layer.in_channels, layer.in);
   const Dims out_dims = with_channels(layer, layer.out_channels, layer.out);
   const Order order = channels_last(layer.axes() + 2);
@@ -177,8 +181,30 @@ std::optional<Tensor> build_onednn(Builder& builder, const Layer& layer, bool bl
   const bool own_bias = layer.bias != kAbsent && !layer.transposed;
   if (layer.bias != kAbsent && !own_bias)
     post.rest.insert(post.rest.begin(), Link{Fn::add, 0, 0, layer.bias, 1});
-  const dnnl::primitive_desc description = describe_layer(layer, src, dst, own_bias, post.ops);
-  if (!description || !(last_resort || is_fast(description, layer))) return std::nullopt;
+  return {block,
+          plain_stem,
+          own_bias,
+          src,
+          dst,
+          post,
+          describe_layer(layer, src, dst, own_bias, post.ops)};
+}
+
+}  // namespace
+
+bool onednn_applies(const Builder& builder, const Layer& layer, bool blocked) {
+  if (blocked && layer.axes() != 2) return false;
+  const FlushDenormals exact(false);
+  const dnnl::primitive_desc description = find_primitive(builder, layer, blocked).description;
+  return description && is_fast(description, layer);
+}
+
+Tensor build_onednn(Builder& builder, const Layer& layer, bool blocked) {
+  // MXNet 2.0 flushes on its threads, where oneDNN would take ReLU's tiny slope for 0.
+  const FlushDenormals exact(false);
+  const Primitive found = find_primitive(builder, layer, blocked);
+  const auto& [block, plain_stem, own_bias, src, dst, post, description] = found;
+  require(static_cast<bool>(description), "oneDNN has no kernel for this layer");
 
   Tensor input;
   if (blocked && !plain_stem) {

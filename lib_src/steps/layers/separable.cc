@@ -1,7 +1,9 @@
 // A depthwise layer, row by row between the pointwise layers that expand and project, so that the
 // wide tensors never leave the cache.
+#include "steps/layers/algorithms.h"
 #include "steps/layers/depthwise.h"
 #include "steps/layers/multiplier.h"
+#include "steps/layers/packing.h"
 #include "steps/steps.h"
 
 namespace sx {
@@ -11,40 +13,36 @@ namespace {
 constexpr i64 kMinWidth = 24, kMaxWeights = 80 << 10;
 
 struct Pointwise {
-  i64 depth, width;
-  std::vector<Panel> panels;
-  Place weights, bias;
+  i64 width;
+  PackedPanels weights;
+  Place bias;
   Epilogue epilogue;
 
   Pointwise(Builder& builder, const Layer& layer, Epilogue post)
-      : depth(layer.in_channels),
-        width(layer.out[1]),
+      : width(layer.out[1]),
+        weights(builder, layer, 1),
         bias(packed_bias(builder, layer)),
-        epilogue(std::move(post)) {
-    add_panels(panels, 0, layer.out_channels);
-    weights = pack_panels(builder, layer, panels, depth);
-  }
+        epilogue(std::move(post)) {}
 
   void declare(Operation& operation) const { operation.reads(weights, bias, epilogue); }
 
   void row(const Frame& frame, i64 index, const float* src, i64 from, float* dst, i64 to) const {
-    kernels::Gemm gemm{src,     from, nullptr, nullptr, 1,  depth,   nullptr,
-                       nullptr, to,   width,   0,       {}, nullptr, 0};
-    const i64 count = static_cast<i64>(panels.size());
-    const Multiplier multiplier(gemm, count, all_finite(frame.read(weights), panels, depth));
-    for (i64 at = 0, group; at < count; at += group) {
+    const Panels& panels = weights.panels;
+    const PackedPanels::View packed = weights.view(frame);
+    const kernels::Finish finish = epilogue.finish(frame, frame.read(bias));
+    const kernels::Rows pixels{src, width, packed.depth, from};
+    const Multiplier multiplier(pixels, panels.size(), packed.finite);
+    for (i64 at = 0, group; at < panels.size(); at += group) {
       const Panel& panel = panels[at];
-      group = multiplier.group(panels, {at, count});
-      gemm.b = frame.read(weights) + panel.before * depth;
-      gemm.c = dst + panel.col;
-      gemm.cols = panel.cols * group;
-      gemm.finish = epilogue.finish(frame, frame.read(bias) + panel.col);
-      if (gemm.finish.addend)
-        gemm.finish.addend += index * width * epilogue.addend_stride + panel.col;
-      multiplier.run(gemm, depth);
+      group = multiplier.group(panels, {at, panels.size()});
+      multiplier.run({pixels,
+                      packed.at(panel),
+                      {dst + panel.col, panel.cols * group, to},
+                      moved(finish, index * width, panel.col)},
+                     packed.depth);
     }
     if (epilogue.chain.empty()) return;
-    const i64 cols = panels.back().col + panels.back().cols;
+    const i64 cols = panels.cols_of({0, panels.size()}).size();
     BoundChain::apply(epilogue.chain.resolve(frame),
                       {dst, to, dst, to, width, cols, index * width, 0});
   }
@@ -140,7 +138,8 @@ Tensor build_separable(const Steps& steps, Builder& builder) {
     };
     const Epilogue& epilogue = project.epilogue;
     for (i64 row = rows.begin; row < rows.end; ++row) {
-      filter.row(frame, row, source, expand ? stride : from, activation, filtered, stride);
+      filter.row(frame, row, {0, layer.groups}, source, expand ? stride : from, activation,
+                 filtered, stride);
       project.row(frame, row, filtered, stride,
                   frame.write(epilogue.result) + row * layer.out[1] * epilogue.stride,
                   epilogue.stride);

@@ -1,0 +1,111 @@
+// The arguments of the kernels that multiply by weights.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/links.h"
+
+namespace sx::kernels {
+
+// Weights as a model holds them: data[col * col_stride + k * depth_stride + tap].
+struct Weights {
+  const float* data;
+  i64 cols, depth, col_stride, depth_stride;
+  i64 taps = 1;
+  const float* scale = nullptr;  // multiplies each column
+};
+
+// The left side of a product, read in place. A row is `segments` runs of `depth` floats.
+struct Rows {
+  const float* data;
+  i64 count, depth, stride;
+  // Gathered rows: run s of row r starts at data + offsets[r] + segment_offsets[s].
+  const i64 *offsets = nullptr, *segment_offsets = nullptr;
+  i64 segments = 1;
+};
+
+struct Sums {
+  float* data;
+  i64 cols, stride;
+};
+
+// Memory to fetch into the cache while a kernel computes.
+struct Ahead {
+  const float* data = nullptr;
+  i64 floats = 0;
+};
+
+// c = finish(a b), where b is one packed panel.
+struct Gemm {
+  Rows a;
+  const float* b;
+  Sums c;
+  Finish finish = {};
+  Ahead next = {};
+};
+
+// The same over several whole panels, skipping the zeros of `a`. The weights must be finite.
+struct SparseGemm {
+  Gemm gemm;
+  i64 panel_stride;
+  const std::uint64_t* masks;
+};
+
+// y += the sum of values[i] * (row rows[i] of b), over a range of columns.
+struct Gemv {
+  const float* values;
+  const std::int32_t* rows;
+  i64 count;
+  const float* b;
+  i64 b_stride;
+  float* y;  // padded like a row of b
+  i64 cols;
+};
+
+// One output row of a depthwise convolution.
+struct DepthwiseRow {
+  struct Filter {
+    const float* weights;
+    i64 tap_stride;
+    i64 height, width, stride, dilation, pad;  // the last three along a row
+  } filter;
+  struct Input {
+    const float* const* rows;  // one for each row of the filter; null in the padding
+    i64 width, stride;
+  } input;
+  struct Output {
+    float* row;
+    i64 width, stride;
+  } output;
+  i64 channels;
+  Finish finish;  // with a bias, and no addend
+};
+
+// A channels-last image.
+struct Image {
+  float* data;
+  i64 height, width, channels, pixel_stride;
+};
+
+// The values at each of Winograd's interpolation points. Each is padded to whole vectors.
+struct Points {
+  float* data;
+  i64 stride;
+};
+
+// One Winograd tile, which may hang over the image's edge.
+struct WinogradTile {
+  Image image;
+  i64 top, left;
+  Points points;
+  Finish finish = {};  // output only, with a bias; the addend starts at pixel (0, 0)
+};
+
+// Some rows of a panel that the gemm kernel has packed, `floats` in all for each tap.
+struct WinogradWeights {
+  const float* taps;
+  i64 floats;
+  Points points;
+};
+
+}  // namespace sx::kernels

@@ -1,0 +1,71 @@
+#include "steps/layers/algorithms.h"
+
+#include "compile/tuning.h"
+
+namespace sx {
+namespace {
+
+// A function with its last argument fixed.
+template <auto Function, auto Last, class... Arguments>
+auto with(Arguments... arguments) {
+  return Function(arguments..., Last);
+}
+
+// Of two that cost the same, the earlier is taken.
+constexpr Algorithm kAlgorithms[] = {
+    {"onednn", with<onednn_applies, false>, nullptr, with<build_onednn, false>},
+    {"blocked", with<onednn_applies, true>, nullptr, with<build_onednn, true>},
+    {"direct", direct_applies, direct_cost, build_direct},
+    {"gemv", gemv_applies, gemv_cost, build_gemv},
+    {"depthwise", depthwise_applies, depthwise_cost, build_depthwise},
+    {"winograd2", with<winograd_applies, 2>, with<winograd_cost, 2>, with<build_winograd, 2>},
+    {"winograd4", with<winograd_applies, 4>, with<winograd_cost, 4>, with<build_winograd, 4>},
+};
+constexpr const Algorithm &kGeneral = kAlgorithms[0], &kBlocked = kAlgorithms[1];
+
+// What the tuner, the tuning file and the options ask for, in that order.
+std::vector<std::string> wishes(const BuildRequest& request, const std::string& key) {
+  std::vector<std::string> names = {request.algorithm};
+  if (request.plan.tuned) names.push_back(tuned_algorithm(key));
+  if (request.plan.layout == Layout::blocked) names.push_back(kBlocked.name);
+  if (!prefers_own_kernels(request.plan)) names.push_back(kGeneral.name);
+  return names;
+}
+
+const Algorithm& choose(const Builder& builder, const Layer& layer, const std::string& key) {
+  for (const std::string& name : wishes(builder.request, key)) {
+    for (const Algorithm& algorithm : kAlgorithms) {
+      if (name == algorithm.name && algorithm.applies(builder, layer)) return algorithm;
+    }
+  }
+  const Algorithm* best = nullptr;
+  for (const Algorithm& algorithm : kAlgorithms) {
+    if (!algorithm.cost || !algorithm.applies(builder, layer)) continue;
+    if (!best || algorithm.cost(layer) < best->cost(layer)) best = &algorithm;
+  }
+  return best ? *best : kGeneral;
+}
+
+}  // namespace
+
+std::vector<std::string> algorithm_names() {
+  std::vector<std::string> names;
+  for (const Algorithm& algorithm : kAlgorithms) names.push_back(algorithm.name);
+  return names;
+}
+
+std::string tuning_key(const Layer& layer, int threads) {
+  return text(layer.transposed ? "deconv" : "conv", " n=", layer.batch, " c=", layer.in_channels,
+              " k=", layer.out_channels, " g=", layer.groups, " in=", layer.in,
+              " kernel=", layer.kernel, " stride=", layer.stride, " dilation=", layer.dilation,
+              " pad=", layer.pad_begin, layer.pad_end, " threads=", threads);
+}
+
+Tensor build_best(Builder& builder, const Layer& layer) {
+  const std::string key = tuning_key(layer, builder.threads());
+  const Algorithm& algorithm = choose(builder, layer, key);
+  builder.note_choice(key, algorithm.name);
+  return algorithm.build(builder, layer);
+}
+
+}  // namespace sx

@@ -1,0 +1,56 @@
+// The ways to compute a layer. Each is a file, and a row of the table in algorithms.cc.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "steps/layers/layer.h"
+
+namespace sx {
+
+struct Algorithm {
+  const char* name;  // saved in tuning files, so it never changes
+  bool (*applies)(const Builder&, const Layer&);
+  // One core's time in cycles, roughly, for a layer that it applies to. Null for an algorithm that
+  // runs only where an option or a tuning file asks for it, or nothing else applies.
+  double (*cost)(const Layer&);
+  // Emits the operations, the post-ops' included.
+  Tensor (*build)(Builder&, const Layer&);
+};
+
+std::vector<std::string> algorithm_names();
+// Tuning files are keyed by this text, so it never changes.
+std::string tuning_key(const Layer& layer, int threads);
+// Builds the layer with the algorithm that was asked for, else with the cheapest.
+Tensor build_best(Builder& builder, const Layer& layer);
+
+// The cycles that it takes to multiply `rows` by one weight. Weights arrive from memory while the
+// sums are formed, so whichever of the two is slower counts.
+constexpr double kProductsEachCycle = 16, kCyclesToFetchWeight = 0.9;
+inline double cycles_for_weight(double rows) {
+  return std::max(rows / kProductsEachCycle, kCyclesToFetchWeight);
+}
+
+bool direct_applies(const Builder&, const Layer&);
+double direct_cost(const Layer&);
+Tensor build_direct(Builder&, const Layer&);
+
+bool gemv_applies(const Builder&, const Layer&);
+double gemv_cost(const Layer&);
+Tensor build_gemv(Builder&, const Layer&);
+
+bool depthwise_applies(const Builder&, const Layer&);
+double depthwise_cost(const Layer&);
+Tensor build_depthwise(Builder&, const Layer&);
+
+// `tile` is the number of outputs along each axis of the filter that is longer than 1.
+bool winograd_applies(const Builder&, const Layer&, i64 tile);
+double winograd_cost(const Layer&, i64 tile);
+Tensor build_winograd(Builder&, const Layer&, i64 tile);
+
+// It applies where oneDNN has a fast kernel. Unless `blocked`, it can build any layer.
+bool onednn_applies(const Builder&, const Layer&, bool blocked);
+Tensor build_onednn(Builder&, const Layer&, bool blocked);
+
+}  // namespace sx

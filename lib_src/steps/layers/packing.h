@@ -1,0 +1,60 @@
+// A layer's constants, on their way into the layouts that kernels ask for.
+#pragma once
+
+#include "steps/layers/layer.h"
+#include "steps/layers/panels.h"
+
+namespace sx {
+
+// Whether a kernel of these types can compute the layer, from weights that are packed once.
+bool can_pack(const Builder& builder, const Layer& layer, const kernels::Types& types);
+
+// A constant with one number for all channels or one each, as one each. Empty if it is absent.
+std::vector<float> channel_values(Builder& builder, int value, i64 channels);
+
+// The bias, followed by enough zeros for a whole vector to be loaded from any channel.
+Place packed_bias(Builder& builder, const Layer& layer);
+
+// A layer's weights and scales, as a kernel's `pack` takes them.
+class LayerWeights {
+ public:
+  LayerWeights(Builder& builder, const Layer& layer);
+  // Some output channels, and some of the input channels of their group.
+  kernels::Weights part(Range outputs, Range inputs) const;
+
+ private:
+  Builder::Constant weights_;
+  std::vector<float> scale_;
+  i64 depth_, taps_;
+};
+
+// Weights for the gemm kernels, with a row for each tap and each input channel of a group.
+class PackedPanels {
+ public:
+  // `groups` may be fewer than the layer's, whose weights then have zeros between them.
+  PackedPanels(Builder& builder, const Layer& layer, i64 groups);
+
+  struct View {
+    const float* data;
+    i64 depth;
+    bool finite;  // if not, zero times a weight must be computed
+
+    const float* at(const Panel& panel, i64 row = 0) const {
+      return data + panel.before * depth + row * panel.padded;
+    }
+  };
+
+  void declare(Operation& operation) const { operation.reads(place_); }
+  View view(const Frame& frame) const {
+    const float* data = frame.read(place_);
+    return {data, depth, data[panels.padded_cols() * depth] == 0};
+  }
+
+  Panels panels;
+  i64 depth;
+
+ private:
+  Place place_;
+};
+
+}  // namespace sx

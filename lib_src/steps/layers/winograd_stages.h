@@ -1,0 +1,66 @@
+// Winograd convolution: tiles go to a few interpolation points, where the layer is one small
+// matrix product for each point, and come back. These are its three stages; winograd.cc divides
+// them among threads.
+#pragma once
+
+#include "steps/layers/layer.h"
+#include "steps/layers/panels.h"
+
+namespace sx {
+
+// How a kernel's tiles cover a layer.
+struct Tiling {
+  Tiling(const Layer& layer, const kernels::WinogradKernel& transforms);
+
+  const kernels::WinogradKernel& kernel;
+  i64 down, across, count;  // of tiles: in an image, and in the batch
+  i64 points;
+  // Transformed weights are up to four times as large. Where they would add much memory for few
+  // tiles, the plain ones are kept and transformed on each call.
+  bool on_the_fly;
+};
+
+// Some tiles' values at each point, as [point][tile][channel].
+template <class Float>
+struct PointRows {
+  Float* data;
+  i64 point_stride, tile_stride;
+
+  Float* at(i64 point, i64 tile = 0, i64 channel = 0) const {
+    return data + point * point_stride + tile * tile_stride + channel;
+  }
+  PointRows from(i64 tile, i64 channel) const {
+    return {at(0, tile, channel), point_stride, tile_stride};
+  }
+  operator PointRows<const float>() const { return {data, point_stride, tile_stride}; }
+};
+
+// In each stage, a PointRows starts at the first of the tiles and channels that the stage is given.
+class WinogradStages {
+ public:
+  WinogradStages(Builder& builder, const Layer& layer, const Tiling& tiling, Panels panels);
+
+  void transform_input(const Frame& frame, Range tiles, Range channels, PointRows<float> to) const;
+  // On the fly, `points` must be all of them, and `workspace` holds workspace_floats().
+  void multiply(const Frame& frame, PointRows<const float> inputs, i64 tiles, Range points,
+                Range panels, PointRows<float> products, float* workspace) const;
+  void transform_output(const Frame& frame, PointRows<const float> products, Range tiles,
+                        Range channels) const;
+
+  i64 workspace_floats() const;
+
+  Layer layer;
+  Tiling tiling;
+  Panels panels;
+  Tensor input;
+  Place weights, bias;
+  Epilogue epilogue;
+
+ private:
+  void multiply_on_the_fly(const float* plain, PointRows<const float> inputs, i64 tiles,
+                           const Panel& panel, PointRows<float> products, float* workspace) const;
+
+  i64 input_stride_;
+};
+
+}  // namespace sx

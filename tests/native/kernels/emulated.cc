@@ -1,0 +1,9 @@
+// A library with the AVX-512 build's lanes and tiles, for CPUs that lack its instructions.
+#define SX_EMULATE_AVX512
+#define SX_ISA avx512
+#include "kernels/kernels.cc"
+
+extern "C" const char* sx_kernels(int index, const sx::kernels::Table** table) {
+  *table = &sx::kernels::avx512();
+  return index == 0 ? "emulated avx512" : nullptr;
+}

@@ -1,16 +1,12 @@
 """Notices `import mxnet`. Every Python start runs this, so it imports nothing new."""
 
-import os
 import sys
+
+from .settings import autoload_enabled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-
-def autoload_enabled() -> bool:
-    value = os.environ.get("SUBGRAPH_EXT_AUTOLOAD", "1")
-    return value.strip().lower() not in ("0", "false", "no", "off")
 
 
 def _mend_imports() -> None:
@@ -25,9 +21,11 @@ def _mend_imports() -> None:
 
 def _activate() -> None:
     try:
+        from . import tuning_file
         from .host.activation import activate
 
         activate()
+        tuning_file.load()
     except (OSError, RuntimeError) as error:  # MXNet itself must still import
         import warnings
 
@@ -74,4 +72,4 @@ def automatic() -> None:
     if not autoload_enabled():
         _finder.activates = False
         # An explicit `import subgraph_ext` then runs the package afresh, and does activate.
-        del sys.modules[__name__], sys.modules["subgraph_ext"]
+        del sys.modules[__name__], sys.modules["subgraph_ext.settings"], sys.modules["subgraph_ext"]

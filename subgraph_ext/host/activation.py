@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 
-from .. import tuning_file
-from .._startup import autoload_enabled
-from . import loading, patches
+from ..settings import autoload_enabled
+from . import loading
+from .patches import blocks, changes, executors, saving, symbols, tracing
 
 
 @functools.cache
 def activate() -> None:
     loading.load_own_library()
-    patches.apply()
-    tuning_file.load()
+    for module in (symbols, executors, blocks, saving, changes, tracing):
+        module.patch.apply()
     if autoload_enabled():
         loading.load_other_libraries()

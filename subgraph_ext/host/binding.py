@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from mxnet.base import _LIB, check_call
+import mxnet as mx
 
 from .. import native
-from ..graph import Graph, Node, Ref
-from . import callbacks, runtime
+from ..backend import owner_name, owner_of
+from ..graph import Graph, Node, Ref, loads
+from ..partition.rewrite import names_artifact
+from . import callbacks, runtime, storage
+from .storage import Unseen
 
 
 def all_nodes(graph: Graph) -> list[Node]:
@@ -31,10 +32,10 @@ class Contents(NamedTuple):
 
 def contents(symbol: Any) -> Contents:
     text = runtime.to_json(symbol)
-    return Contents(
-        any(f'"op": "{op}"' in text for op in (native.NATIVE_OPERATOR, native.PYTHON_OPERATOR)),
-        '"__backend__":' in text,
-    )
+    if '"backend": ' not in text and '"__backend__": ' not in text:
+        return Contents(False, False)
+    wrapped = [node.op == "_CachedOp" for node in all_nodes(loads(text)) if owner_name(node)]
+    return Contents(not all(wrapped), any(wrapped))
 
 
 def unwrap(graph: Graph) -> None:
@@ -55,42 +56,57 @@ def unwrap(graph: Graph) -> None:
     graph.refresh()
 
 
-@dataclass
 class Bound:
-    symbol: Any
-    bindings: list[native.Binding]  # must outlive the executor of `symbol`
+    """A symbol whose regions trust the versions of their weights. It must outlive its executor."""
 
+    def __init__(
+        self, symbol: Any, params: Mapping[str, Any], states: Collection[str], lingers: bool
+    ) -> None:
+        graph = runtime.to_graph(symbol)
+        if any(node.op == native.PYTHON_OPERATOR for node in all_nodes(graph)):
+            callbacks.drain_before_fork_and_exit()
+        self.bindings = []
+        self._live: dict[str, Any] = {}
+        for node in graph.nodes:
+            backend = owner_of(node)
+            if backend is None or (binding := backend.bind(node, params)) is None:
+                continue
+            self.bindings.append(binding)
+            if lingers:
+                node.attrs["lingers"] = "1"
+            for name in binding.names:
+                if params[name].stype == "default":
+                    runtime.data_address(params[name])
+                    storage.count_as_written(params[name])  # version 0 is never trusted
+                    if not names_artifact(name):
+                        self._live[name] = params[name]
+        self.symbol = runtime.to_symbol(graph, like=symbol) if self.bindings else symbol
+        self.is_whole = all(
+            node.is_variable or node.op == "_copy" or owner_name(node) for node in graph.nodes
+        )
+        # A vector may be another graph's statistics.
+        self._states = [
+            array for name, array in self._live.items() if name in states or array.ndim == 1
+        ]
+        self._events = -1
+        self._lent: list[Any] = []
 
-def _weights(node: Node) -> list[str] | None:
-    """The names of a node's weights, if all are variables."""
-    try:
-        flags = [entry["weight"] for entry in json.loads(node.attrs["plan"])["inputs"]]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return None  # the native loader says what is wrong
-    sources = [ref.node for ref, is_weight in zip(node.inputs, [*flags, True]) if is_weight]
-    return (
-        [source.name for source in sources]
-        if all(source.is_variable for source in sources)
-        else None
-    )
+    @property
+    def has_live_weights(self) -> bool:
+        return bool(self._live)
+
+    def notice_changes(self) -> None:
+        """Raises the version of each live weight that may have changed without MXNet counting."""
+        if self._events != Unseen.events:
+            if self._states and Unseen.events:
+                mx.nd.waitall()  # MXNet does not know that a backward pass writes them
+                for array in self._states:
+                    storage.count_as_written(array)
+            self._events = Unseen.events
+            self._lent = list(filter(Unseen.is_lent, self._live.values()))
+        for array in self._lent:
+            storage.count_as_written(array)
 
 
 def bind(symbol: Any, params: Mapping[str, Any]) -> Bound:
-    """Lets regions trust the versions of `params`, where they would otherwise hash them."""
-    graph = runtime.to_graph(symbol)
-    nodes = all_nodes(graph)
-    if any(node.op == native.PYTHON_OPERATOR for node in nodes):
-        callbacks.drain_before_fork_and_exit()
-    bindings = []
-    for node in graph.nodes:
-        weights = _weights(node) if node.op == native.NATIVE_OPERATOR else None
-        if weights is None or not all(name in params for name in weights):
-            continue
-        arrays = [params[name] for name in weights]
-        for array in arrays:
-            if array.stype == "default":
-                runtime.data_address(array)
-                check_call(_LIB.MXNDArrayWaitToWrite(array.handle))  # version 0 is never trusted
-        bindings.append(native.Binding(arrays))
-        node.attrs["binding"] = bindings[-1].name
-    return Bound(runtime.to_symbol(graph, like=symbol) if bindings else symbol, bindings)
+    return Bound(symbol, params, (), lingers=False)

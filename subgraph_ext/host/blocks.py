@@ -1,11 +1,8 @@
-"""What we keep on a Gluon block: its optimized graph, and the CachedOps that run it."""
+"""What we keep on a Gluon block: its graph as it was and as it is now. Pickles name both classes."""
 
 from __future__ import annotations
 
 import functools
-import threading
-import warnings
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,13 +10,14 @@ import mxnet as mx
 from mxnet.gluon.block import _flatten, _regroup
 
 from ..graph import Spec, attributes
-from . import binding, names, runtime
+from . import binding, frozen, runtime
+from .calling import Caller
+from .patches import writes
 from .symbols import optimize_symbol
 
-WAY_OUT = (
-    "Call hybridize(False) on the block to undo the optimization, or optimize with freeze=False"
-)
-_STATE, _SHADOWS = "_subgraph_ext_state", "_subgraph_ext_shadows"
+_STATE = "_subgraph_ext_state"
+# Taken before any patch: host/patches imports this module.
+_host_build_cache = mx.gluon.HybridBlock._build_cache
 
 
 class Runnable:
@@ -34,35 +32,31 @@ class Runnable:
         self.reset()
 
     def reset(self) -> None:
-        self._op: Any = None
-        self._bound: binding.Bound | None = None
+        self._callers: dict[Any, Caller] = {}
         self._storage: list[tuple[Any, Any]] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_op": None, "_bound": None, "_storage": []}
+        return {**vars(self), "_callers": {}, "_storage": []}
 
-    def op(self, flags: Sequence[tuple[str, Any]]) -> Any:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.reset()
+
+    def op(self, flags: Sequence[tuple[str, Any]], states: Iterable[str] = ()) -> Caller:
+        """For the current device."""
         # Gluon replaces a Parameter's arrays on a cast or a new initialisation.
-        if self._op is None or any(param._data is not held for param, held in self._storage):
-            bound = binding.bind(
-                self.symbol, {name: each.data() for name, each in self.params.items()}
-            )
-            options = dict(flags)
-            options["data_indices"] = [i for i, (_, at) in enumerate(self.order) if at is not None]
-            options["param_indices"] = [i for i, (_, at) in enumerate(self.order) if at is None]
-            if bound.bindings:
-                # Otherwise the host serialises each region's graph on every call.
-                options.update(static_alloc=True, static_shape=True)
-            self._op, self._bound = runtime.cached_op(bound.symbol, options.items()), bound
+        if any(param._data is not held for param, held in self._storage):
+            self.reset()
+        device = runtime.current_device()
+        if device not in self._callers:
+            weights = {name: each.data() for name, each in self.params.items()}
+            self._callers[device] = Caller(self.symbol, weights, dict(flags), set(states))
             self._storage = [(param, param._data) for param in self.params.values()]
-        return self._op
+        return self._callers[device]
 
     def call(self, block: Any, arrays: Sequence[Any]) -> Any:
         values = [self.params[name].data() if at is None else arrays[at] for name, at in self.order]
-        outputs = self.op(block._flags)(*values)
-        return _regroup(
-            [outputs] if isinstance(outputs, mx.nd.NDArray) else outputs, block._out_format
-        )
+        return regroup(block, self.op(block._flags)(*values))
 
     @functools.cached_property
     def _unwrapped(self) -> Runnable | None:
@@ -78,7 +72,8 @@ class Runnable:
 
     def optimized(
         self, backend: str, samples: Sequence[Any], options: Mapping[str, Any]
-    ) -> Runnable:
+    ) -> tuple[Runnable, str | None]:
+        """The new graph, and why the backend changed nothing, if so."""
         arrays = {name: param.data() for name, param in self.params.items()}
         inputs = {name: samples[at] for name, at in self.order if at is not None}
         given = {name: each for name, each in inputs.items() if isinstance(each, mx.nd.NDArray)}
@@ -102,7 +97,7 @@ class Runnable:
             runtime.device_of(each) for param in self.params.values() for each in param._data
         )
         added = {name: _new_param(name, array, devices) for name, array in result.changed.items()}
-        return Runnable(self.inputs, result.symbol, {**self.params, **added})
+        return Runnable(self.inputs, result.symbol, {**self.params, **added}), result.refusal
 
 
 def adopt(param: Any, array: Any, devices: Iterable[Any] = ()) -> Any:
@@ -122,43 +117,41 @@ def _new_param(name: str, array: Any, devices: Iterable[Any]) -> Any:
     return param
 
 
-class _Seal:
-    """The false `writable` of a frozen Parameter's arrays. Their views inherit it."""
-
-    def __init__(self, param: Any) -> None:
-        self.param = weakref.ref(param)
-
-    def __bool__(self) -> bool:
-        return False
-
-
 class State:
     """A block's graph as it was and as it is now, and the Parameters that no longer reach it."""
-
-    living: weakref.WeakSet[State] = weakref.WeakSet()
 
     def __init__(self, source: Runnable, current: Runnable, backend: str) -> None:
         self.source, self.current, self.backend = source, current, backend
         kept = set(map(id, current.params.values()))
         self.frozen = [param for param in source.params.values() if id(param) not in kept]
 
-    def __del__(self) -> None:
-        self.set_writable(True)
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_seals"}
 
-    def take_effect(self) -> None:
-        State.living.add(self)
-        self.set_writable(False)
+    @functools.cached_property
+    def added(self) -> dict[str, Any]:
+        """The Parameters that the backend made."""
+        source = self.source.params
+        return {name: each for name, each in self.current.params.items() if name not in source}
 
-    def set_writable(self, writable: bool) -> None:
-        for param in self.frozen:
-            if not writable or not any(
-                other.freezes(param) for other in State.living if other is not self
-            ):
-                for array in param._data or ():
-                    array.writable = writable or _Seal(param)
+    @functools.cached_property
+    def _aux_names(self) -> list[str]:
+        return self.source.symbol.list_auxiliary_states()
 
-    def freezes(self, param: Any) -> bool:
-        return any(each is param for each in self.frozen)
+    def op(self, block: Any) -> Caller:
+        for param in self.added.values() if self.frozen else ():
+            if runtime.current_device() not in map(runtime.device_of, param._data):
+                # Gluon moved the block's Parameters to other devices, and does not know of ours.
+                adopt(param, param._data[0], map(runtime.device_of, self.frozen[0]._data))
+        return self.current.op(block._flags, self._aux_names)
+
+    def freeze(self) -> None:
+        if self.frozen:
+            writes.patch.apply()
+        self._seals = [frozen.seal(param, self.backend) for param in self.frozen]
+
+    def thaw(self) -> None:
+        self._seals = []
 
 
 def state_of(block: Any) -> State | None:
@@ -167,12 +160,10 @@ def state_of(block: Any) -> State | None:
 
 def as_built(block: Any) -> Runnable:
     """What Gluon's own _build_cache left on a block."""
-    params = [entry[-1] for entry in block._cached_op_args if not entry[0]]
+    params = (entry[-1] for entry in block._cached_op_args if not entry[0])
+    by_name = {param.var().name if runtime.IS_V2 else param.name: param for param in params}
     inputs, symbol = block._cached_graph
-    data = {variable.name for variable in inputs}
-    return Runnable(
-        inputs, symbol, dict(zip((n for n in symbol.list_inputs() if n not in data), params))
-    )
+    return Runnable(inputs, symbol, by_name)
 
 
 class Traced(NamedTuple):
@@ -187,7 +178,7 @@ def trace(block: Any, samples: Sequence[Any]) -> Traced:
     before = dict(vars(block))
     try:
         vars(block).update(_backend=None, _flags=list(block._flags))
-        block._build_cache(*samples)
+        _host_build_cache(block, *samples)
         return Traced(as_built(block), (block._in_format, block._out_format))
     finally:
         vars(block).clear()
@@ -198,7 +189,7 @@ def install(block: Any, state: State) -> None:
     """Makes `state.current` what the block runs and exports."""
     current = state.current
     current.reset()
-    op = current.op(block._flags)
+    op = state.op(block)
     saved_as = {id(param): key for key, param in block.collect_params().items()}
     entries = []
     for name, position in current.order:
@@ -211,15 +202,12 @@ def install(block: Any, state: State) -> None:
     })  # fmt: skip
     if isinstance(block, mx.gluon.SymbolBlock) and not runtime.IS_V2:
         # A parent composes this block's present graph, and looks for its Parameters here.
-        block.params._params.update(
-            {k: v for k, v in current.params.items() if k not in state.source.params}
-        )
-    state.take_effect()
+        block.params._params.update(state.added)
+    state.freeze()
 
 
 def uninstall(block: Any) -> State | None:
     """Gives the block its original graph back."""
-    vars(block).pop(_SHADOWS, None)
     state = vars(block).pop(_STATE, None)
     if state is not None:
         vars(block).update(
@@ -228,10 +216,9 @@ def uninstall(block: Any) -> State | None:
             _cached_op_args=[],
         )
         if isinstance(block, mx.gluon.SymbolBlock) and not runtime.IS_V2:
-            for name in state.current.params.keys() - state.source.params.keys():
+            for name in state.added:
                 block.params._params.pop(name, None)
-        State.living.discard(state)
-        state.set_writable(True)
+        state.thaw()
     return state
 
 
@@ -245,51 +232,11 @@ def flat_arrays(block: Any, args: Sequence[Any]) -> list[Any] | None:
     return [each for each in flat if each is not None] if nesting == block._in_format else None
 
 
-def shadow(block: Any, backend: str, arrays: Sequence[Any]) -> Runnable:
-    """The block under MXNET_SUBGRAPH_BACKEND: the same Parameters, kept live."""
-    shadows = vars(block).setdefault(_SHADOWS, {})
-    key = (
-        backend,
-        *((array.ndim, array.dtype, array.stype, runtime.device_of(array)) for array in arrays),
-    )
-    if key not in shadows:
-        source = as_built(block)
-        state = State(source, source.optimized(backend, arrays, {"freeze": False}), backend)
-        if state.frozen:
-            raise ValueError(names.needs_freezing(backend, state.frozen[0].name))
-        shadows[key] = state.current
-    return shadows[key]
+def regroup(block: Any, outputs: Any) -> Any:
+    return _regroup(runtime.as_list(outputs), block._out_format)
 
 
-def refuse_change(param: Any, action: str) -> None:
-    for state in list(State.living):
-        if state.freezes(param):
-            raise RuntimeError(
-                f"cannot {action} parameter '{param.name}': backend '{state.backend}' froze it, and "
-                f"would ignore the change. {WAY_OUT}"
-            )
-
-
-def refuse_write(array: Any) -> None:
-    seal = getattr(array, "writable", None)
-    if isinstance(seal, _Seal):
-        refuse_change(seal.param(), "write to")
-
-
-class _Recording(threading.local):
-    passed_region = False
-
-
-recording = _Recording()
-
-
-def warn_of_training(state: State) -> None:
-    recording.passed_region = mx.autograd.is_recording()
-    example = f" '{state.frozen[0].name}' and its other weights are frozen." if state.frozen else ""
-    way_out = WAY_OUT if state.frozen else "Train the original model instead"
-    warnings.warn(
-        "this block was compiled for inference: in training mode it still computes as in "
-        f"inference, and has no gradients.{example} {way_out}",
-        RuntimeWarning,
-        stacklevel=5,
-    )
+def family(block: Any) -> list[Any]:
+    members: list[Any] = []
+    block.apply(members.append)
+    return members

@@ -1,99 +1,155 @@
-"""MXNET_SUBGRAPH_BACKEND for executors: an optimized twin that serves inference.
-
-The executor that the user holds is bound as without the variable, so its arrays, `reshape` and
-training are MXNet's own. The twin shares its arrays.
-"""
+"""MXNET_SUBGRAPH_BACKEND for executors: a twin that serves inference from the same arrays."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import mxnet as mx
+import numpy as np
 
-from . import binding, names, runtime
-from .symbols import optimize_symbol
+from . import binding, runtime, storage, substitutes
+from .calling import STATIC
+from .substitutes import Substitute
 
-_host_bind = getattr(mx.sym.Symbol, "bind", None)  # 1.9 only
+_TWIN = "_subgraph_ext_twin"
 
 
 class Twin:
-    def __init__(self, symbol: Any, device: Any, backend: str, needs_gradients: bool) -> None:
-        self._source, self._device, self._backend = symbol, device, backend
-        self._arrays: dict[str, Any] = {}
-        self.symbol: Any = None
-        self.executor: Any = None
-        self._bound: binding.Bound | None = None
+    """It compiles when it is first prepared, so an executor that only trains pays nothing."""
+
+    def __init__(self, executor: Any, symbol: Any, key: bytes, backend: str, trains: bool) -> None:
+        self._source, self._key, self._backend, self._trains = symbol, key, backend, trains
+        self._device = executor._device if runtime.IS_V2 else executor._ctx
+        self._flags = {"static_alloc": executor.static_alloc} if runtime.IS_V2 else STATIC
+        self._arrays = arrays_of(executor)
+        self._shapes: Hashable = None
+        self.substitute: Substitute | None = None
+        self.retired = False  # for good: MXNet's own executor answers
         self.ran_last = False
-        # A backward pass repeats the forward pass in the original, which must give the same.
-        self.usable = not needs_gradients or not any(
-            "random" in node.op or "sample" in node.op or node.attrs.get("mode") == "always"
-            for node in binding.all_nodes(runtime.to_graph(symbol))
+
+    def prepare(self) -> bool:
+        """Whether it can answer."""
+        if self.substitute is None and not self.retired:
+            verdict = self._verdict()
+            if verdict.refusal:
+                verdict.tell()
+                self.retired = True
+            else:
+                states = self._source.list_auxiliary_states()
+                self._adopt(Substitute(verdict, self._arrays, self._flags, states))
+        return not self.retired
+
+    def _verdict(self) -> substitutes.Verdict:
+        if self._trains and (node := _unrepeatable(self._source)):
+            return substitutes.Verdict(refusal=f"a backward pass would have to run '{node}' again")
+        arrays = self._arrays
+        return substitutes.verdict_on(
+            self._source, self._key, self._backend, arrays, None, self._device
         )
 
-    def prepare(self, arrays: dict[str, Any]) -> None:
-        if self._bound and all(self._arrays[name] is array for name, array in arrays.items()):
-            return
-        result = optimize_symbol(
-            self._source, self._backend, arrays, {"freeze": False}, self._device
-        )
-        if lost := sorted(
-            arrays.keys() - (set(result.symbol.list_inputs()) - result.changed.keys())
+    def _adopt(self, substitute: Substitute) -> None:
+        self.substitute = substitute
+        arrays = {**self._arrays, **substitute.weights}
+        self._values = [arrays[name] for name in substitute.order]
+
+    def reshaped(self, executor: Any, resized: Collection[str]) -> Twin:
+        """The twin of a reshaped executor. Only the arrays in `resized` can have new shapes."""
+        twin = Twin(executor, self._source, self._key, self._backend, self._trains)
+        twin.retired, old, new = self.retired, self._arrays, twin._arrays
+        if self.substitute is not None and all(
+            new[name].ndim == old[name].ndim for name in resized if name in new
         ):
-            raise ValueError(names.needs_freezing(self._backend, lost[0]))
-        self._arrays, self.symbol = {**arrays, **result.changed}, result.symbol
-        self._bound = bound = binding.bind(result.symbol, self._arrays)
-        if _host_bind is None:
-            self.executor = runtime.cached_op(
-                bound.symbol, [("static_alloc", True), ("static_shape", True)]
-            )
-            self._values = [self._arrays[name] for name in bound.symbol.list_inputs()]
-            return
-        # MXNet's own fusion, which can be wrong, stays away from what the backend left.
-        with names.hidden_from_host():
-            self.executor = _host_bind(
-                bound.symbol, self._device, self._arrays, grad_req="null", aux_states=self._arrays
-            )
+            for name in self.substitute.verdict.weights:
+                if storage.identity(new[name].handle) != storage.identity(old[name].handle) or (
+                    name in resized and new[name].shape != old[name].shape
+                ):
+                    return twin
+            twin._adopt(self.substitute)
+        return twin
 
-    def forward(self, arrays: dict[str, Any]) -> list[Any]:
-        self.prepare(arrays)
-        self.ran_last = True
-        if _host_bind is not None:
-            return self.executor.forward(is_train=False)
+    def forward(self, executor: Any, original: Callable[[], Any]) -> Any:
+        """The outputs; None if the original is to answer."""
+        if runtime.IS_V2 and any(a is not b for a, b in zip(executor._args, self._arrays.values())):
+            self._arrays, self.substitute, self._shapes = arrays_of(executor), None, None
+        if not self.prepare() or self.substitute is None:
+            return None
+        if self._shapes is None:
+            self._shapes = self.substitute.caller.shapes_of(self._values)
         with mx.autograd.pause():
-            outputs = self.executor(*self._values)
-        return runtime.as_list(outputs)
+            outputs = self.substitute.run(self._values, self._shapes, original)
+        if outputs is None:
+            return None
+        self.ran_last = True
+        return _deliver(runtime.as_list(outputs), executor)
+
+
+def _unrepeatable(symbol: Any) -> str | None:
+    """A node that would not do the same a second time."""
+    for node in binding.all_nodes(runtime.to_graph(symbol)):
+        draws = any(word in node.op for word in _DRAWING) or node.attrs.get("mode") == "always"
+        if draws or node.op == "Custom":
+            return node.name
+    return None
+
+
+_DRAWING = (
+    "random", "sample", "shuffle", "_npi_uniform", "_npi_normal", "_npi_bernoulli", "_npi_choice",
+    "_npi_multinomial", "_npi_exponential", "_npi_gamma", "_npi_gumbel", "_npi_laplace",
+    "_npi_logistic", "_npi_pareto", "_npi_powerd", "_npi_rayleigh", "_npi_weibull",
+)  # fmt: skip
+
+
+def _deliver(outputs: list[Any], executor: Any) -> list[Any]:
+    """On 1.9, callers may hold the executor's outputs already."""
+    try:
+        fits = not runtime.IS_V2 and all(
+            a.shape == b.shape for a, b in zip(outputs, executor.outputs)
+        )
+    except mx.MXNetError:  # a dynamic shape is unknown before the first pass
+        fits = False
+    if not fits:
+        executor.outputs = outputs
+        return outputs
+    for source, target in zip(outputs, executor.outputs):
+        if target.stype != "default":
+            source.copyto(target)
+        elif source.size:
+            # Not copyto, which refuses a view of memory that once held an MKLDNN layout.
+            mx.nd.cast(source.as_nd_ndarray(), dtype=target.dtype, out=target)
+    return executor.outputs
 
 
 def arrays_of(executor: Any) -> dict[str, Any]:
     if runtime.IS_V2:
         return dict(zip(executor._input_names, executor._args))
-    return {**executor.arg_dict, **executor.aux_dict}
+    names = executor._symbol.list_arguments() + executor._symbol.list_auxiliary_states()
+    return dict(zip(names, [*executor.arg_arrays, *(executor.aux_arrays or ())]))
+
+
+def attach(executor: Any, twin: Twin) -> None:
+    vars(executor)[_TWIN] = twin
 
 
 def twin_of(executor: Any) -> Twin | None:
     """The twin, if it may run in the executor's place."""
-    twin = vars(executor).get("_subgraph_ext_twin")
-    monitored = getattr(executor, "_monitor_callback", None) is not None
-    return twin if twin is not None and twin.usable and not monitored else None
+    twin = vars(executor).get(_TWIN)
+    if twin is None or twin.retired:
+        return None
+    monitored = (executor._cached_op if runtime.IS_V2 else executor)._monitor_callback is not None
+    return None if monitored else twin
 
 
-def attach(executor: Any, symbol: Any, device: Any, backend: str, needs_gradients: bool) -> None:
-    if getattr(executor, "_group2ctx", None):
-        return
-    twin = executor._subgraph_ext_twin = Twin(symbol, device, backend, needs_gradients)
-    arrays = arrays_of(executor)
-    if not needs_gradients and all(array is not None for array in arrays.values()):
-        twin.prepare(arrays)
-
-
-def assign(arrays: dict[str, Any], values: dict[str, Any]) -> bool:
-    """Copies forward's keyword arguments in; False leaves bad ones for MXNet to complain of."""
+def assign(executor: Any, values: Mapping[str, Any]) -> bool:
+    """Copies forward's keyword arguments in; False leaves odd ones for MXNet to deal with."""
+    if runtime.IS_V2 and any(array is None for array in executor._args):
+        return False
+    arrays = executor.arg_dict if values else {}
     for name, value in values.items():
-        if (
-            getattr(value, "shape", None) is None
-            or getattr(arrays.get(name), "shape", None) != value.shape
+        if not isinstance(value, (mx.nd.NDArray, np.ndarray)) or (
+            name not in arrays or arrays[name].shape != value.shape
         ):
             return False
     for name, value in values.items():
-        arrays[name][:] = value
-    return all(array is not None for array in arrays.values())
+        arrays[name][:] = mx.nd.array(value, dtype=value.dtype) if runtime.IS_V2 else value
+    return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import threading
@@ -13,7 +14,14 @@ from . import loading, runtime
 
 VARIABLE = "MXNET_SUBGRAPH_BACKEND"
 OWN_FUSION = "ONEDNN" if runtime.IS_V2 else "MKLDNN"
-_hiding = threading.RLock()
+_KEY, _VERBOSE = VARIABLE.encode(), "MXNET_SUBGRAPH_VERBOSE"
+_getenv = ctypes.PyDLL(None).getenv  # keeps the interpreter's lock, as os.putenv does
+_getenv.restype = ctypes.c_char_p
+_masking = threading.RLock()
+_behind_mask: list[str] = []
+os.register_at_fork(
+    before=_masking.acquire, after_in_parent=_masking.release, after_in_child=_masking.release
+)
 
 
 def python_backend(name: str) -> backends.Backend | None:
@@ -32,8 +40,14 @@ def python_backend(name: str) -> backends.Backend | None:
 
 def requested() -> str:
     """The variable's value; empty if it is unset or means something to MXNet itself."""
-    name = os.environ.get(VARIABLE)
+    name = _value()
     return _checked(name) if name and name not in backends.HOST_BACKENDS else ""
+
+
+def _value() -> str:
+    # Not os.environ, which misses what MXNet's own setenv did.
+    with _masking:
+        return _behind_mask[0] if _behind_mask else os.fsdecode(_getenv(_KEY) or b"")
 
 
 @functools.cache
@@ -45,19 +59,27 @@ def _checked(name: str) -> str:
     return name
 
 
-def needs_freezing(backend: str, weight: str) -> str:
-    return (
-        f"backend '{backend}' replaces the weight '{weight}', so it cannot be chosen by "
-        f"{VARIABLE}, under which weights stay live; use optimize_for"
-    )
-
-
 @contextmanager
-def hidden_from_host() -> Iterator[None]:
-    """MXNet's C++ reads NONE for a while; os.environ keeps what the user set."""
-    with _hiding:
-        os.putenv(VARIABLE, "NONE")
+def host_sees(value: str) -> Iterator[None]:
+    """MXNet's C++ reads another value for a while, and does not log that it did."""
+    with _masking:
+        before = os.fsdecode(_getenv(_KEY) or b"")
+        quiet = _getenv(_VERBOSE.encode()) is None
+        _behind_mask.append(before)
+        os.putenv(VARIABLE, value)
+        if quiet:
+            os.putenv(_VERBOSE, "0")
         try:
             yield
         finally:
-            os.putenv(VARIABLE, os.environ.get(VARIABLE, ""))
+            _behind_mask.pop()
+            os.putenv(VARIABLE, before)
+            if quiet:
+                os.unsetenv(_VERBOSE)
+
+
+@functools.cache
+def no_fusion() -> str:
+    """A value under which 1.9 binds a graph as it is. NONE would log a line at every bind."""
+    loading.show_to_host("subgraph_ext_idle")
+    return "subgraph_ext_idle" + backends.PROPERTY_SUFFIX

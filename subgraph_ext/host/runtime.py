@@ -80,6 +80,10 @@ def device_of(array: Any) -> Any:
     return array.device if hasattr(type(array), "device") else array.context
 
 
+def current_device() -> Any:
+    return mx.current_device() if IS_V2 else mx.current_context()
+
+
 @functools.cache
 def dtype_name(dtype: Any) -> str:
     return (np.dtype(dtype).names or [np.dtype(dtype).name])[0]  # bfloat16 is a record

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import gc
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,16 +15,16 @@ import mxnet as mx
 import numpy as np
 
 from .. import native
-from ..backend import PROPERTY_SUFFIX, Backend
+from ..backend import HOST_BACKENDS, PROPERTY_SUFFIX, Backend, owner_name
 from ..graph import Graph, Spec, dumps
 from ..options import resolve
 from ..partition.pipeline import Pipeline
 from ..partition.rewrite import ARTIFACT
-from . import callbacks, inference, loading, names, runtime, variables, wiring
+from . import callbacks, fidelity, hazards, inference, loading, names, runtime, variables, wiring
 from .property import select_in_host
 
 _CHUNK = 8 << 20
-# Taken before any patch: host/patches.py imports this module.
+# Taken before any patch: host/patches imports this module.
 _host_optimize_for = mx.sym.Symbol.optimize_for
 
 
@@ -32,6 +33,8 @@ class Optimized:
     symbol: Any
     changed: dict[str, Any]  # the NDArrays of parameters that are new or were replaced
     reasons: dict[str, str]  # why nodes were left to MXNet, by name
+    params: Collection[str]  # the variables that were taken for parameters
+    refusal: str | None = None  # why the backend changed nothing
 
 
 @contextlib.contextmanager
@@ -66,21 +69,37 @@ def optimize_symbol(
     options["freeze"] &= not as_property
     loading.show_to_host(backend.name)
 
-    graph = runtime.to_graph(symbol)
+    graph = fidelity.faithful_graph(symbol)
     graph.device = "gpu" if device is not None and device.device_type == "gpu" else "cpu"
     specs = dict(hints or {})
     for key, array in arrays.items():
         if not isinstance(array, mx.nd.NDArray):
             raise TypeError(f"'{key}' must be an NDArray, not {type(array).__name__}")
         specs[key] = runtime.spec_of(array)
-    _mark_params(graph, symbol.list_auxiliary_states(), arrays, specs, options)
+    _mark_params(graph, set(symbol.list_auxiliary_states()), arrays, specs, options)
     original = dict(graph.params)
+    params = {node.name for node in graph.variables if node.is_param}
+    optimized_before = any(owner_name(node) == backend.name for node in graph.nodes)
 
     pipeline = _pipeline(backend, options, as_property)
     result, changed = _through_host_pass(
         backend, symbol, lambda: pipeline.run(graph, specs), original, device
     )
-    return Optimized(result, changed, {node.name: why for node, why in pipeline.reasons.items()})
+    reasons = {node.name: why for node, why in pipeline.reasons.items()}
+    did_something = pipeline.regions_made or optimized_before or has_passes(backend)
+    refusal = None if did_something else _took_nothing(name, reasons)
+    return Optimized(result, changed, reasons, params, refusal)
+
+
+def has_passes(backend: Backend) -> bool:
+    return type(backend).before is not Backend.before or type(backend).after is not Backend.after
+
+
+def _took_nothing(backend: str, reasons: Mapping[str, str]) -> str:
+    message = f"backend '{backend}' took no node of this model"
+    for why, _ in Counter(reasons.values()).most_common(1):
+        return f"{message} ('{next(name for name in reasons if reasons[name] == why)}': {why})"
+    return message
 
 
 def _mark_params(
@@ -106,7 +125,9 @@ def _mark_params(
             "all the inputs in the option 'inputs'"
         )
     for node in graph.variables:
-        node.is_param = node.name in params
+        # An operator written in Python may change its aux states in the middle of any call.
+        unsteady = node.name in aux and any(each.op == "Custom" for each in graph.readers(node))
+        node.is_param = node.name in params and not unsteady
         if node.is_param and node.name in arrays and arrays[node.name].stype == "default":
             graph.params[node.name] = runtime.view(arrays[node.name])
 
@@ -118,6 +139,7 @@ def _pipeline(backend: Backend, options: Mapping[str, Any], as_property: bool) -
         inference.annotate,
         runtime.output_names,
         lambda graph: wiring.check(runtime.to_symbol(graph)),
+        hazards.barred,
     )
     if as_property:
         name = backend.name + PROPERTY_SUFFIX
@@ -183,4 +205,7 @@ def _optimize_foreign(
     options = {key: value for key, value in given.items() if key not in ("freeze", "inputs")}
     result = _host_optimize_for(symbol, name, args, aux, device, **options)
     changed = {key: array for key, array in {**args, **aux}.items() if array is not arrays.get(key)}
-    return Optimized(runtime.with_class_of(result, symbol), changed, {})
+    params = set(arrays).difference(given.get("inputs") or arrays)
+    same = not changed and runtime.to_json(result) == runtime.to_json(symbol)
+    refusal = _took_nothing(name, {}) if same and name not in HOST_BACKENDS else None
+    return Optimized(runtime.with_class_of(result, symbol), changed, {}, params, refusal)

@@ -32,8 +32,10 @@ class Pipeline:
     annotate: Callable[[Graph, Mapping[str, Spec]], None]
     output_names: Callable[[Graph], Sequence[str]]
     check_wiring: Callable[[Graph], None]
+    hazards: Callable[[Graph], Mapping[Node, str]]
     select: Callable[[Graph, list[Region], Review], list[Region]] = accept_reviewed
     reasons: dict[Node, str] = field(default_factory=dict)
+    regions_made: int = 0
 
     def run(self, graph: Graph, specs: Mapping[str, Spec]) -> Graph:
         order = rewrite.release_order(graph)
@@ -84,6 +86,7 @@ class Pipeline:
 
     def _barred(self, graph: Graph, in_body: bool) -> dict[Node, str]:
         barred = {node: "it holds a subgraph" for node in graph.nodes if node.holds_subgraph}
+        barred.update(self.hazards(graph))
         for node in graph.nodes:
             if node.after:
                 barred.update(dict.fromkeys([node, *node.after], "it has a control dependency"))
@@ -130,6 +133,7 @@ class Pipeline:
                 )
             else:
                 raise TypeError(f"compile returned {compiled!r}, not a Compiled, a Refusal or None")
+        self.regions_made += len(replacements)
         rewrite.substitute(graph, replacements, name_outputs=not in_body)
 
 

@@ -46,7 +46,8 @@ def test_a_start_without_mxnet_imports_nothing_else():
         watched = ("subgraph_ext", "numpy", "ctypes", "networkx", "json")
         print(*(name for name in sys.modules if name.split(".")[0] in watched))
     """
-    assert sorted(python(code).stdout.split()) == ["subgraph_ext", "subgraph_ext._startup"]
+    modules = ["subgraph_ext", "subgraph_ext._startup", "subgraph_ext.settings"]
+    assert sorted(python(code).stdout.split()) == modules
 
 
 @pytest.mark.parametrize("order", ["subgraph_ext, mxnet", "mxnet, subgraph_ext"])

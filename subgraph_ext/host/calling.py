@@ -1,0 +1,146 @@
+"""Calls an optimized symbol in the quickest way that works for it."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import mxnet as mx
+from mxnet.base import _LIB
+
+from . import binding, inference, runtime
+
+# Without both, MXNet serialises each region's graph on every call.
+STATIC = {"static_alloc": True, "static_shape": True}
+_MOST_SHAPES, _MOST_KEPT, _MOST_KEPT_BYTES = 4096, 64, 128 << 20
+
+
+def finished(outputs: Any) -> Any:
+    """Raises now what MXNet would raise when the outputs are read."""
+    errors = []
+    for output in runtime.as_list(outputs):
+        try:
+            output.wait_to_read()
+        except mx.MXNetError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    return outputs
+
+
+class Caller:
+    """Stands in for a CachedOp over `symbol`, whose `weights` stay alive and the same arrays.
+
+    A static CachedOp plans again whenever shapes change, so shapes that come back get one of their
+    own. Some of MXNet's operators fail under the static flags; `flags` then hold as they are.
+    """
+
+    def __init__(
+        self,
+        symbol: Any,
+        weights: Mapping[str, Any],
+        flags: Mapping[str, Any],
+        states: Collection[str] = (),
+        lingers: bool = False,
+    ) -> None:
+        self._bound = binding.Bound(symbol, weights, states, lingers)
+        self._names = symbol.list_inputs()
+        self._inputs = [at for at, name in enumerate(self._names) if name not in weights]
+        self._flags = {
+            **flags,
+            "data_indices": self._inputs,
+            "param_indices": [at for at, name in enumerate(self._names) if name in weights],
+        }
+        dense = all(array.stype == "default" for array in weights.values())
+        self._forced = STATIC if self._bound.bindings and dense else {}
+        self._general = self._make_op()
+        self._general_shapes: Hashable = None
+        self._seen: set[Hashable] = set()
+        self._kept: OrderedDict[Hashable, tuple[Any, float]] = OrderedDict()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_register_op_hook":
+            self._call = lambda values, shapes: self._general(*values)  # type: ignore[method-assign]
+        return getattr(vars(self)["_general"], name)
+
+    def __call__(self, *values: Any) -> Any:
+        return self.run(values, self.shapes_of(values))
+
+    def shapes_of(self, values: Sequence[Any]) -> Hashable:
+        return tuple(values[at].shape for at in self._inputs)
+
+    def run(self, values: Sequence[Any], shapes: Hashable) -> Any:
+        if not self._bound.has_live_weights:
+            return self._call(values, shapes)
+        # Writes raise versions only when their bulk ends, so ours must be a bulk apart.
+        bulk = ctypes.c_int()
+        _LIB.MXEngineSetBulkSize(0, ctypes.byref(bulk))
+        try:
+            self._bound.notice_changes()
+            return self._call(values, shapes)
+        finally:
+            if bulk.value:
+                _LIB.MXEngineSetBulkSize(bulk, ctypes.byref(bulk))
+
+    def _make_op(self) -> Any:
+        return runtime.cached_op(self._bound.symbol, {**self._flags, **self._forced}.items())
+
+    def _call(self, values: Sequence[Any], shapes: Hashable) -> Any:
+        if shapes == self._general_shapes or not self._forced:
+            return self._general(*values)
+        if shapes in self._seen:
+            return self._op_for(values, shapes)(*values)
+        is_proven = self._bound.is_whole or self._seen
+        outputs = self._general(*values) if is_proven else self._first_call(values)
+        if len(self._seen) == _MOST_SHAPES:
+            self._seen = {shapes}
+        self._seen.add(shapes)
+        self._general_shapes = shapes
+        return outputs
+
+    def _first_call(self, values: Sequence[Any]) -> Any:
+        finished(values)  # an input's error is not the flags' fault
+        if all(values[at].stype == "default" for at in self._inputs):
+            try:
+                return finished(self._general(*values))
+            except mx.MXNetError:
+                pass
+        forced, self._forced = self._forced, {}
+        self._general = self._make_op()
+        try:
+            return finished(self._general(*values))
+        except mx.MXNetError:
+            self._forced = forced
+            self._general = self._make_op()
+            raise
+
+    def _op_for(self, values: Sequence[Any], shapes: Hashable) -> Any:
+        if shapes not in self._kept:
+            size = self._held_bytes(values)
+            if size > _MOST_KEPT_BYTES // 4:
+                self._general_shapes = shapes
+                return self._general
+            self._kept[shapes] = self._make_op(), size
+            while (
+                len(self._kept) > _MOST_KEPT
+                or sum(size for _, size in self._kept.values()) > _MOST_KEPT_BYTES
+            ):
+                self._kept.popitem(last=False)
+        self._kept.move_to_end(shapes)
+        return self._kept[shapes][0]
+
+    def _held_bytes(self, values: Sequence[Any]) -> float:
+        """At most what a static CachedOp keeps for the tensors between nodes."""
+        if self._bound.is_whole and len(self._bound.bindings) == 1:
+            return 0
+        internals = self._bound.symbol.get_internals()
+        given = {name: value.shape for name, value in zip(self._names, values)}
+        shapes = zip(internals.list_outputs(), inference.infer_shapes(internals, given))
+        return sum(
+            math.inf if shape is None else 4 * math.prod(shape)
+            for name, shape in shapes
+            if name not in given
+        )

@@ -1,0 +1,232 @@
+"""Optimizing a Gluon block, and calling it."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import mxnet as mx
+from mxnet.gluon import Block, HybridBlock, SymbolBlock
+
+from ...partition.rewrite import names_artifact
+from .. import binding, blocks, frozen, names, notices, runtime, shadows
+from .declare import Patches, arguments
+
+patch = Patches()
+_FLAGS = ("static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size")
+
+
+@patch(HybridBlock, "optimize_for")
+def _optimize(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
+    """1.9 carries options over to the next call and drops the block's flags, both hosts go round
+    a block's own __call__, and a failure leaves a block half changed."""
+    family = blocks.family(block)
+    before = [dict(vars(each)) for each in family]
+    state = blocks.state_of(block)
+    try:
+        if kwargs.get("clear"):
+            blocks.uninstall(block)
+        block._backend_opts = {}
+        if kwargs.get("backend") and names.python_backend(kwargs["backend"]) is not None:
+            kwargs = {**{key: value for key, value in block._flags if key in _FLAGS}, **kwargs}
+            args = _as_graph_takes_them(block, args)
+        original(block, *args, **kwargs)
+    except BaseException:
+        blocks.uninstall(block)
+        for each, attributes in zip(family, before):
+            vars(each).update(attributes)
+        if state is not None:
+            blocks.install(block, state)
+        raise
+
+
+class _Reached(BaseException):
+    """Carries the arguments with which a block came to call its graph."""
+
+
+def _as_graph_takes_them(block: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Recurrent layers, for one, add their initial states on the way."""
+    entries = ("__call__",) if runtime.IS_V2 else ("__call__", "forward")
+    overriders = type(block).__mro__[: type(block).__mro__.index(HybridBlock)]
+    if isinstance(block, SymbolBlock) or not any(
+        entry in vars(each) for each in overriders for entry in entries
+    ):
+        return args
+
+    def stop(*reached: Any) -> None:
+        raise _Reached(*reached)
+
+    active = block._active
+    vars(block).update(_call_cached_op=stop, _active=True)
+    try:
+        block(*args)
+    except _Reached as reached:
+        return reached.args
+    except Exception:  # they may be the graph's own arguments already
+        pass
+    finally:
+        del vars(block)["_call_cached_op"]
+        block._active = active
+    return args
+
+
+@patch(HybridBlock, "hybridize")
+def _hybridize(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
+    """The host would silently undo the optimization; now only hybridize(False) does."""
+    call = arguments(original, block, *args, **kwargs)
+    backend = call.get("backend")
+    if backend:
+        names.python_backend(backend)
+    state = blocks.uninstall(block)
+    original(block, *args, **kwargs)
+    if state is not None and call["active"] and not (backend and call["clear"]):
+        blocks.install(block, state)
+
+
+@patch(HybridBlock, "_clear_cached_op")
+@patch(SymbolBlock, "_clear_cached_op")
+def _clear(original: Any, block: Any) -> None:
+    """A cast or a new child drops the graph, and so must thaw the weights."""
+    vars(block).pop(shadows.KEY, None)
+    state = blocks.uninstall(block)
+    original(block)
+    if state is not None and state.backend:
+        notices.warn(
+            f"this change to the block undoes its optimization for '{state.backend}'; call "
+            "optimize_for again afterwards"
+        )
+
+
+@patch(Block, "share_parameters", host=2)
+@patch(Block, "load")
+def _replace_parameters(original: Any, block: Any, *args: Any, **kwargs: Any) -> Any:
+    """The block would go on running its graph with the Parameters that were replaced."""
+    for each in blocks.family(block):
+        if (state := blocks.state_of(each)) and state.backend:
+            each._clear_cached_op()
+        else:
+            blocks.uninstall(each)
+    return original(block, *args, **kwargs)
+
+
+@patch(HybridBlock, "_build_cache")
+def _build_cache(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
+    """Only Gluon knows which variables are inputs. It also ignores replaced parameters, fails on
+    new aux states, gives new parameters a gradient, and on 2.0 cannot optimize twice."""
+    backend, options, state = block._backend, block._backend_opts, blocks.state_of(block)
+    if not kwargs.get("update_graph", True):  # 2.0's pass for dynamic shapes
+        if state is None:
+            return original(block, *args, **kwargs)
+        block._backend, block._backend_opts = None, {}
+        return
+    is_new = state is None
+    if state is None:
+        ours = bool(backend) and names.python_backend(backend) is not None
+        block._backend = None if ours else backend
+        try:
+            original(block, *args, **kwargs)
+        finally:
+            block._backend = backend
+        if not ours:
+            _warn_of_bypassed_children(block)
+            if backend or not any(binding.contents(block._cached_graph[1])):
+                return
+        built = blocks.as_built(block)
+        state = blocks.State(built, built, "")
+    if backend:
+        try:
+            current, refusal = state.current.optimized(backend, blocks.flatten(args), options)
+        except BaseException:
+            block._cached_op = None  # or the next call would silently run without the backend
+            raise
+        block._backend, block._backend_opts = None, {}
+        if not refusal:
+            state = blocks.State(state.source, current, backend)
+        else:
+            notices.warn(refusal)
+            if is_new and not any(binding.contents(state.current.symbol)):
+                return
+    blocks.install(block, state)
+
+
+def _warn_of_bypassed_children(block: Any) -> None:
+    """A hybridized parent traces its children's layers, and not their optimized graphs."""
+    for child in blocks.family(block):
+        state = blocks.state_of(child)
+        if state and state.backend and child is not block and not isinstance(child, SymbolBlock):
+            return notices.warn(
+                f"a {type(child).__name__} was optimized for '{state.backend}', but its hybridized "
+                "parent runs and exports the original layers; call optimize_for on the parent"
+            )
+
+
+@patch(HybridBlock, "_call_cached_op")
+def _call(original: Any, block: Any, *args: Any) -> Any:
+    """Gluon ignores MXNET_SUBGRAPH_BACKEND, and our operators cannot see training mode."""
+    if block._cached_op is None or (block._backend and blocks.state_of(block)):
+        block._build_cache(*args)
+    state = blocks.state_of(block)
+    backend = "" if state or block._backend not in (None, "", "static_shape") else names.requested()
+    if state is None and not backend:
+        return original(block, *args)
+    training = mx.autograd.is_training() or mx.autograd.is_recording()
+    if state is None:
+        arrays = None if training or block._callback else blocks.flat_arrays(block, args)
+        if arrays is None:
+            return original(block, *args)
+        return shadows.call(block, backend, arrays, lambda: original(block, *args))
+    if training:
+        trained = state.source if state.current.has_regions and not state.frozen else state.current
+        if trained.has_regions:
+            _warn_of_training(state)
+        elif (arrays := blocks.flat_arrays(block, args)) is not None:
+            return trained.for_training().call(block, arrays)
+    block._cached_op = state.op(block)
+    return original(block, *args)
+
+
+class _Recording(threading.local):
+    passed_region = False
+
+
+_recording = _Recording()
+
+
+def _warn_of_training(state: blocks.State) -> None:
+    _recording.passed_region = mx.autograd.is_recording()
+    example = f" '{state.frozen[0].name}' and its other weights are frozen." if state.frozen else ""
+    way_out = frozen.WAY_OUT if state.frozen else "Train the original model instead"
+    notices.warn(
+        "this block was compiled for inference: in training mode it still computes as in "
+        f"inference, and has no gradients.{example} {way_out}"
+    )
+
+
+@patch(mx.nd.NDArray, "backward")
+@patch(mx.autograd, "backward", "grad")
+def _backward(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Through a compiled region the host fails later, or only says that nothing needs gradients."""
+    passed_region, _recording.passed_region = _recording.passed_region, False
+    if not passed_region:
+        return original(*args, **kwargs)
+    try:
+        result = original(*args, **kwargs)
+        mx.nd.waitall()
+    except mx.MXNetError as error:
+        if not any(words in str(error) for words in ("require gradients", "Cannot differentiate")):
+            raise
+        message = "cannot run backward through a region that subgraph_ext compiled for inference"
+        raise mx.MXNetError(f"{message}. {frozen.WAY_OUT}") from error
+    return result
+
+
+@patch(SymbolBlock, "__init__")
+def _create_symbol_block(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
+    """A frozen parameter would get a gradient buffer as large as all the weights. 1.9 would also
+    save it without the prefix that all names share, which can be the whole name."""
+    original(block, *args, **kwargs)
+    params = block.collect_params()
+    if frozen := list(filter(names_artifact, params)):
+        block._reg_params = dict(params.items())
+    for name in frozen:
+        params[name].grad_req = "null"

@@ -1,0 +1,37 @@
+"""The ways to change a live weight that raise no version (see host/storage.py)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mxnet.base import _LIB
+
+from ..storage import Unseen
+from .declare import Patches
+
+patch = Patches()
+
+
+@patch(_LIB, "MXAutogradSetIsTraining", "MXAutogradBackwardEx")
+@patch(_LIB, "MXAutogradBackward", "MXExecutorForward", "MXExecutorBackwardEx", host=1)
+def _pass(original: Any, *args: Any) -> int:
+    """Executors and static CachedOps write aux states without telling the engine."""
+    Unseen.note_pass()
+    return original(*args)
+
+
+@patch(_LIB, "MXNDArrayToDLPack")
+def _lend(original: Any, handle: Any, *args: Any) -> int:
+    """The borrower may write at any time."""
+    Unseen.note_loan(handle)
+    return original(handle, *args)
+
+
+@patch(_LIB, "MXNDArrayFromDLPackEx", host=1)
+@patch(_LIB, "MXNDArrayFromDLPack", host=2)
+def _borrow(original: Any, tensor: Any, is_numpys: Any, result: Any) -> int:
+    """So may the lender, unless it is a NumPy array, which MXNet makes read-only."""
+    status = original(tensor, is_numpys, result)
+    if status == 0 and not is_numpys:
+        Unseen.note_loan(result._obj)
+    return status

@@ -1,0 +1,127 @@
+"""Executors, and MXNET_SUBGRAPH_BACKEND for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mxnet.executor import Executor
+from mxnet.symbol import Symbol
+
+from .. import executors, hazards, names, notices, substitutes
+from ..executors import Twin
+from .declare import Patches
+
+patch = Patches()
+_host_forward = Executor.forward
+
+
+@patch(Symbol, "bind", "simple_bind", host=1)
+def _bind(original: Any, symbol: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The host cannot partition for an extension named in the variable: it would go by the node
+    names of an earlier model. Its own fusion stays on only where we take nothing."""
+    symbol, backend = hazards.bindable(symbol), names.requested()
+    if not backend:
+        return original(symbol, *args, **kwargs)
+
+    def bound_under(*values: str) -> Any:
+        return _first_that_works(values, lambda: original(symbol, *args, **kwargs))
+
+    key = substitutes.graph_key(symbol)
+    stock, unfused = ("", "NONE"), (names.no_fusion(), "NONE")
+    expects_refusal = substitutes.was_refused(key)
+    executor = bound_under(*(stock if expects_refusal else unfused))
+    if executor._group2ctx:
+        notices.warn(f"{names.VARIABLE}: MXNet runs this model itself: it is bound with group2ctx")
+        return executor
+    trains = any(array is not None for array in executor.grad_arrays or ())
+    twin = Twin(executor, symbol, key, backend, trains)
+    if not trains and twin.prepare() == expects_refusal:
+        executor = bound_under(*(unfused if expects_refusal else stock))
+        if not expects_refusal:
+            return executor
+        twin = Twin(executor, symbol, key, backend, trains)
+    executors.attach(executor, twin)
+    return executor
+
+
+def _first_that_works(values: tuple[str, ...], bind: Callable[[], Any]) -> Any:
+    for value in values[:-1]:
+        try:
+            with names.host_sees(value):
+                return bind()
+        except RuntimeError:  # any partitioner needs every shape, and MXNet's own has faults
+            pass
+    with names.host_sees(values[-1]):
+        return bind()
+
+
+@patch(Executor, "reshape", host=1)
+def _reshape(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The new executor goes on with the same compiled graph and packed weights."""
+    reshaped = original(executor, *args, **kwargs)
+    if twin := executors.twin_of(executor):
+        partial = args[0] if args else kwargs.get("partial_shaping")
+        resized = executor._symbol.list_inputs() if partial else kwargs
+        executors.attach(reshaped, twin.reshaped(reshaped, set(resized)))
+    return reshaped
+
+
+@patch(Executor, "__init__", host=2)
+def _create(original: Any, executor: Any, sym: Any, *args: Any, **kwargs: Any) -> None:
+    """MXNet 2.0 ignores the variable."""
+    original(executor, sym, *args, **kwargs)
+    if backend := names.requested():
+        trains = executor._args_grad is not None
+        twin = Twin(executor, sym, substitutes.graph_key(sym), backend, trains)
+        executors.attach(executor, twin)
+        if not trains and all(array is not None for array in executor._args):
+            twin.prepare()
+
+
+@patch(Executor, "forward")
+def _forward(original: Any, executor: Any, /, is_train: bool = False, **kwargs: Any) -> Any:
+    """Inference goes to the twin."""
+    twin = executors.twin_of(executor)
+    if twin is None:
+        return original(executor, is_train, **kwargs)
+    twin.ran_last = False
+    if is_train or not executors.assign(executor, kwargs):
+        return original(executor, is_train, **kwargs)
+    outputs = twin.forward(executor, lambda: original(executor, False))
+    return original(executor, False) if outputs is None else outputs
+
+
+@patch(Executor, "backward")
+def _backward(original: Any, executor: Any, *args: Any, **kwargs: Any) -> Any:
+    """The twin kept no intermediate results, so the original computes them first. From then on
+    the twin would only add to the time."""
+    twin = executors.twin_of(executor)
+    if twin is not None and twin.ran_last:
+        twin.retired = True
+        _host_forward(executor, False)
+    return original(executor, *args, **kwargs)
+
+
+@patch(Executor, "get_optimized_symbol")
+def _show_twin(original: Any, executor: Any) -> Any:
+    """It should show what runs."""
+    twin = executors.twin_of(executor)
+    return twin.substitute.verdict.symbol if twin and twin.substitute else original(executor)
+
+
+@patch(Executor, "debug_str", host=1)
+def _describe_twin(original: Any, executor: Any) -> Any:
+    """The same."""
+    twin = executors.twin_of(executor)
+    if twin is None or twin.substitute is None:
+        return original(executor)
+    arrays = {**executors.arrays_of(executor), **twin.substitute.weights}
+    symbol = hazards.bindable(twin.substitute.verdict.symbol)
+    bind = Symbol.bind.__wrapped__
+    return original(
+        _first_that_works(
+            (names.no_fusion(), "NONE"),
+            lambda: bind(symbol, executor._ctx, arrays, grad_req="null", aux_states=arrays),
+        )
+    )

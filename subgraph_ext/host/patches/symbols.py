@@ -1,0 +1,52 @@
+"""Optimizing a Symbol."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mxnet as mx
+from mxnet.symbol import Symbol
+
+from ...backend import HOST_BACKENDS
+from ...graph import Spec
+from .. import names, notices, runtime
+from ..param_dicts import ParamDicts
+from ..symbols import optimize_symbol
+from .declare import Patches, arguments
+
+patch = Patches()
+
+
+@patch(Symbol, "optimize_for")
+def _optimize_symbol(original: Any, symbol: Any, *args: Any, **kwargs: Any) -> Any:
+    """The host only logs an unknown name, turns options into strings, loses exceptions, and does
+    not wait for pending writes to the weights."""
+    call = arguments(original, symbol, *args, **kwargs)
+    if names.python_backend(call["backend"]) is None:
+        mx.nd.waitall()
+        return original(symbol, *args, **kwargs)
+    shapes, dtypes, stypes = (call[f"{kind}_dict"] or {} for kind in ("shape", "type", "stype"))
+    hints = {
+        name: Spec(
+            tuple(shapes[name]) if name in shapes else None,
+            runtime.dtype_name(dtypes[name]) if name in dtypes else None,
+            stypes.get(name),
+        )
+        for name in {*shapes, *dtypes, *stypes}
+    }
+    dicts = ParamDicts(call["args"], call["aux"])
+    result = optimize_symbol(
+        symbol, call["backend"], dicts.arrays(), call["kwargs"], call["ctx"], hints
+    )
+    dicts.follow(symbol, result.symbol, result.changed)
+    if result.refusal:
+        notices.warn(result.refusal)
+    return result.symbol
+
+
+@patch(Symbol, "get_backend_symbol")
+def _get_backend_symbol(original: Any, symbol: Any, backend: str) -> Any:
+    """The host would partition a library's property by the node names of an earlier model."""
+    if backend in HOST_BACKENDS:
+        return original(symbol, backend)
+    return symbol.optimize_for(backend)

@@ -1,0 +1,70 @@
+"""2.0 writes the numbers of a traced operator with six digits. JSON needs them all."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import numbers
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import mxnet as mx
+
+from .. import fidelity, runtime
+from .declare import Patches
+
+patch = Patches()
+_tracer: Any = importlib.import_module("mxnet._deferred_compute") if runtime.IS_V2 else None
+_Function: Any = importlib.import_module("mxnet._ffi.function").Function if runtime.IS_V2 else None
+_host_get_symbol: Any = getattr(_tracer, "get_symbol", None)
+_MOST_NODES = 1 << 16
+
+_tracing_threads: set[int] = set()
+_exact: dict[str, dict[str, str]] = {}  # by the node's name, which is unique in a process
+
+
+@patch(_tracer, "set_deferred_compute", host=2)
+def _trace(original: Any, state: bool) -> bool:
+    """Calls are watched only while some thread traces."""
+    (_tracing_threads.add if state else _tracing_threads.discard)(threading.get_ident())
+    if _tracing_threads:
+        _Function.__call__ = _watch
+    elif "__call__" in vars(_Function):
+        del _Function.__call__  # its base class has the host's
+    return original(state)
+
+
+def _numbers(values: Any) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, (list, tuple)):
+            yield from _numbers(value)
+        elif isinstance(value, numbers.Real):
+            yield int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def _watch(function: Any, *args: Any) -> Any:
+    result = _Function.__base__.__call__(function, *args)
+    given = list(_numbers(args))
+    if threading.get_ident() in _tracing_threads and any(map(fidelity.loses_digits, given)):
+        several = hasattr(result, "__len__") and not isinstance(result, mx.nd.NDArray)
+        output = result[0] if several else result
+        if isinstance(output, mx.nd.NDArray):
+            with contextlib.suppress(mx.MXNetError, ValueError):  # the call was not traced
+                node = _host_get_symbol(output)
+                if exact := fidelity.exact_attributes(node.list_attr(), given):
+                    _exact[node.name] = exact
+                    if len(_exact) > _MOST_NODES:
+                        del _exact[next(iter(_exact))]
+    return result
+
+
+@patch(_tracer, "get_symbol", host=2)
+def _get_symbol(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """The graph computes what it did; only its text changes."""
+    symbol = original(*args, **kwargs)
+    for node in symbol.get_internals() if _exact else ():
+        if node.name in _exact:
+            with contextlib.suppress(mx.MXNetError):  # such a node does not load either
+                node._set_attr(**_exact[node.name])
+    return symbol

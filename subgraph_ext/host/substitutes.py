@@ -1,0 +1,157 @@
+"""MXNET_SUBGRAPH_BACKEND as a pure speed-up: an optimized graph that stands in at inference.
+
+The user's executor or block stays MXNet's own, and shares its arrays with the substitute. Whatever
+goes wrong on our side, compiling or on the first call at a shape, MXNet's own graph answers, with
+its own errors.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import mxnet as mx
+
+from . import inference, names, notices, runtime
+from .calling import Caller, finished
+from .symbols import has_passes, optimize_symbol
+
+_MOST_GRAPHS, _MOST_SHAPES = 256, 4096
+_OPERATOR_NAME = re.compile(r'("op": "(?!null")[^"]*",\s*"name": )"[^"]*"')
+
+
+@dataclass
+class Verdict:
+    """What a backend made of a graph: a symbol over the same variables, or a refusal."""
+
+    symbol: Any = None
+    added: Mapping[str, Any] = field(default_factory=dict)  # parameters of the backend's own
+    weights: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # their shapes
+    refusal: str | None = None
+    told: bool = False
+
+    def tell(self, why: str | None = None) -> None:
+        if not self.told:
+            self.told = True
+            notices.warn(f"{names.VARIABLE}: MXNet runs this model itself: {why or self.refusal}")
+
+
+# By graph, then by what its arrays are. Sizes other than the weights' are no part of either.
+_verdicts: OrderedDict[bytes, dict[Hashable, Verdict]] = OrderedDict()
+_lock = threading.RLock()
+
+
+def graph_key(symbol: Any) -> bytes:
+    """Operators' names are left out, as MXNet numbers them anew whenever a graph is made again."""
+    return hashlib.sha256(_OPERATOR_NAME.sub(r"\1", runtime.to_json(symbol)).encode()).digest()
+
+
+def was_refused(key: bytes) -> bool:
+    verdicts = list(_verdicts.get(key, {}).values())
+    return bool(verdicts) and all(verdict.refusal for verdict in verdicts)
+
+
+def verdict_on(
+    symbol: Any,
+    key: bytes,
+    backend: str,
+    arrays: Mapping[str, Any],
+    inputs: Sequence[str] | None,
+    device: Any,
+) -> Verdict:
+    shapes = {name: array.shape for name, array in arrays.items()}
+    author = names.python_backend(backend)
+    kinds: tuple[Any, ...] = (
+        *(backend, author, inputs and tuple(inputs), str(device), type(symbol), mx.is_np_shape()),
+        *((len(shapes[name] or ()), array.dtype, array.stype) for name, array in arrays.items()),
+    )
+    with _lock:
+        known = _verdicts.get(key, {}).get(kinds)
+        if known and all(shapes[name] == shape for name, shape in known.weights.items()):
+            _verdicts.move_to_end(key)
+            return known
+        verdict = _compile(symbol, backend, arrays, inputs, device)
+        # A pass, or another library, may have looked at the weights' values.
+        if verdict.refusal or (author is not None and not has_passes(author)):
+            _verdicts.setdefault(key, {})[kinds] = verdict
+            if len(_verdicts) > _MOST_GRAPHS:
+                _verdicts.popitem(last=False)
+        return verdict
+
+
+def forget(key: bytes, verdict: Verdict) -> None:
+    with _lock:
+        kept = {
+            kinds: each for kinds, each in _verdicts.get(key, {}).items() if each is not verdict
+        }
+        _verdicts[key] = kept
+
+
+def _compile(
+    symbol: Any, backend: str, arrays: Mapping[str, Any], inputs: Sequence[str] | None, device: Any
+) -> Verdict:
+    try:
+        if len(symbol.list_inputs()) > len(arrays):
+            raise ValueError("two of its variables have one name")
+        options = {"freeze": False, **({} if inputs is None else {"inputs": list(inputs)})}
+        result = optimize_symbol(symbol, backend, arrays, options, device)
+    except Exception as error:
+        return Verdict(refusal=f"{type(error).__name__}: {inference.last_line(error)}")
+    if result.refusal:
+        return Verdict(refusal=result.refusal)
+    if lost := sorted(arrays.keys() - (set(result.symbol.list_inputs()) - result.changed.keys())):
+        return Verdict(
+            refusal=f"backend '{backend}' replaces the weight '{lost[0]}', and under this "
+            "variable weights stay live; use optimize_for"
+        )
+    return Verdict(
+        result.symbol, result.changed, {name: arrays[name].shape for name in result.params}
+    )
+
+
+def works(original: Callable[[], Any]) -> bool:
+    """Whether MXNet's own graph can answer. If not, the failure was the caller's and not ours."""
+    try:
+        finished(original())
+    except mx.MXNetError:
+        return False
+    return True
+
+
+class Substitute:
+    """A verdict's symbol, bound to one set of weights."""
+
+    def __init__(
+        self,
+        verdict: Verdict,
+        arrays: Mapping[str, Any],
+        flags: Mapping[str, Any],
+        states: Collection[str],
+    ) -> None:
+        self.verdict = verdict
+        self.weights = {**{name: arrays[name] for name in verdict.weights}, **verdict.added}
+        self.order = verdict.symbol.list_inputs()
+        self.caller = Caller(verdict.symbol, self.weights, flags, states, lingers=True)
+        self._works: dict[Hashable, bool] = {}
+
+    def run(self, values: Sequence[Any], shapes: Hashable, original: Callable[[], Any]) -> Any:
+        """The outputs; None if the original is to answer."""
+        if shapes in self._works:
+            return self.caller.run(values, shapes) if self._works[shapes] else None
+        if len(self._works) == _MOST_SHAPES:
+            self._works.clear()
+        finished([value for name, value in zip(self.order, values) if name not in self.weights])
+        try:
+            outputs = finished(self.caller.run(values, shapes))
+        except mx.MXNetError as error:
+            if works(original):
+                self._works[shapes] = False
+                self.verdict.tell(f"at input shapes {shapes}, {inference.last_line(error)}")
+            return None
+        self._works[shapes] = True
+        return outputs

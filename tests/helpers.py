@@ -15,7 +15,7 @@ from mxnet.gluon import nn
 import subgraph_ext
 from subgraph_ext.api import regions
 from subgraph_ext.host import runtime
-from subgraph_ext.tools.check import TOLERANCE, largest_error
+from subgraph_ext.tools.errors import TOLERANCE, largest_error
 from subgraph_ext.tools.zoo import random_weight
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -76,7 +76,7 @@ def steps(model, **options):
 
 def kernels(model, *samples, **options):
     report = subgraph_ext.profile(model, *samples, repeats=1, select="all", **options)
-    return [step["kernel"] for step in report["steps"]]
+    return [each["kernel"] for step in report["steps"] for each in step["operations"]]
 
 
 def bind(symbol, arrays, **options):

@@ -18,8 +18,8 @@ import numpy as np
 from ..api.model import Model
 from ..graph import Graph, Node, Ref
 from ..host import inference, runtime
-from ..tools.check import TOLERANCE, largest_error
 from .builder import Builder
+from .excuses import verdict_on
 from .recipes import CHANNELS, RECIPES, Shape, foreign
 
 _MAX_ELEMENTS = 60_000
@@ -119,36 +119,6 @@ def resized(model: Model, seed: int) -> Model | None:
     return None
 
 
-def is_well_conditioned(model: Model, expected: list[np.ndarray]) -> bool:
-    """Whether MXNet's own answer survives a change in the last bits of inputs and weights."""
-    values = np.random.default_rng(0)
-
-    def nudged(array: Any) -> Any:
-        value = array.asnumpy()
-        noise = 1 + values.uniform(-1e-6, 1e-6, value.shape) * (value != np.round(value))
-        return runtime.to_ndarray((value * noise).astype(value.dtype))
-
-    finite = all(np.isfinite(each).all() for each in expected)
-    trials = (
-        replace(model, samples={name: nudged(a) for name, a in model.arrays.items()})
-        for _ in range(4)
-    )
-    return finite and all(
-        largest_error(trial.reference(), expected) < TOLERANCE / 3 for trial in trials
-    )
-
-
-def has_cancellation(model: Model) -> bool:
-    """MXNet's GELU, softrelu and log_softmax err by about 1e-6, which matters in a tiny result."""
-    graph = runtime.to_graph(model.symbol)
-    results = (
-        replace(model, symbol=runtime.to_symbol(graph, [Ref(node)])).reference()[0]
-        for node in graph.nodes
-        if node.op == "log_softmax" or node.attrs.get("act_type") in ("gelu", "softrelu")
-    )
-    return any(np.abs(each).max() < 3e-3 for each in results)
-
-
 def judge(model: Model, backend: str, options: Mapping[str, Any], others: Sequence[Model]) -> str:
     """ "right", "wrong", or why MXNet's answer is no reference. An exception is the backend's."""
     cases = [model, *others]
@@ -161,16 +131,19 @@ def judge(model: Model, backend: str, options: Mapping[str, Any], others: Sequen
     optimized, _ = model.optimized(backend, options)
     if optimized.symbol.list_outputs() != model.symbol.list_outputs():
         return "wrong"
-    for case, wanted in zip(cases, expected):
+    trials = list(zip(cases, expected))
+    excuse = "right"
+    # The first shape comes again, to run what was cached for it.
+    for case, wanted in [*trials, trials[0]] if others else trials:
         before = [sample.asnumpy() for sample in case.samples.values()]
         actual = replace(optimized, samples=case.samples).run()
         if not all(np.array_equal(a.asnumpy(), b) for a, b in zip(case.samples.values(), before)):
             return "wrong"
-        if largest_error(actual, wanted) > TOLERANCE:
-            if has_cancellation(case):
-                return "MXNet rounds"
-            return "wrong" if is_well_conditioned(case, wanted) else "ill-conditioned"
-    return "right"
+        verdict = verdict_on(case, actual, wanted)
+        if verdict == "wrong":
+            return verdict
+        excuse = excuse if verdict == "right" else verdict
+    return excuse
 
 
 def _part(model: Model, graph: Graph, samples: Mapping[str, Any]) -> Model:

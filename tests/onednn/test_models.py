@@ -20,7 +20,8 @@ GROWTH = {
 
 
 def assert_no_reference_kernel(report):
-    assert not [step for step in report["steps"] if "ref" in step["kernel"]]
+    operations = (each for step in report["steps"] for each in step["operations"])
+    assert not [each for each in operations if "ref" in each["kernel"]]
 
 
 @pytest.mark.parametrize("name", [*TEN, "resnet18_v2"])

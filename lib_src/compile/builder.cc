@@ -34,8 +34,7 @@ void Builder::plan_homes() {
   std::map<int, int> depths;
   for (const Step& step : plan.steps) {
     if (step.kind != "concat" || !step.post.empty() || plan.constant[step.value]) continue;
-    const i64 axis =
-        resolve_axis(step.attrs["axis"].integer(), static_cast<i64>(dims(step.value).size()));
+    const i64 axis = step.as<AlongAxis>().within(dims(step.value));
     i64 begin = 0;
     for (int value : step.inputs) {
       if (depths[value] < kMaxJoinDepth && type(value) == type(step.value) &&
@@ -65,13 +64,9 @@ void Builder::build(const Group& group) {
         values_[value] = fresh(dims(value), plain_order_of(dims(value)), type(value));
       return;
     }
-    for (const Step* member : group.steps) {
-      for (int value : member->reads())
-        require(step.kind == "concat" || elements(dims(value)) > 0, "an input is empty");
-    }
     const std::vector<Tensor> results = group.kind
                                             ? std::vector{group.kind->build(group.steps, *this)}
-                                            : build_results(step, *this);
+                                            : step.declared->build(step, *this);
     require(static_cast<int>(results.size()) == step.results, "it gave ", results.size(),
             " results, not ", step.results);
     for (int index = 0; index < step.results; ++index)

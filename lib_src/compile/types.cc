@@ -1,18 +1,91 @@
 #include "compile/types.h"
 
-#include "compile/builder.h"
+#include "compile/shapes.h"
 
 namespace sx {
+namespace {
 
-ValueTypes infer_types(const Plan& plan, const Call& call) {
-  ValueTypes types;
-  types.dims = infer_shapes(plan, call, &types.before_post);
-  types.dtypes.assign(types.dims.size(), kFloat32);
-  return types;
+void add_value(ValueTypes& types, const Dims& before_post, const Dims& dims, DType dtype) {
+  elements(before_post);
+  elements(dims);
+  types.before_post.push_back(before_post);
+  types.dims.push_back(dims);
+  types.dtypes.push_back(dtype);
 }
 
-std::vector<Tensor> build_results(const Step& step, Builder& builder) {
-  return {step_kind(step.kind).build(step, builder)};
+void require_floats(const Plan& plan, const ValueTypes& types, int value, const std::string& role) {
+  if (value == kAbsent || types.dtypes[value] == kFloat32) return;
+  const bool is_input = value < static_cast<int>(plan.input_names.size());
+  fail(is_input ? text("input '", plan.input_names[value], "'") : "its " + role, " is ",
+       dtype_name(types.dtypes[value]), ", but was compiled as float32");
+}
+
+void check_dtypes(const Plan& plan, const ValueTypes& types, const Step& step) {
+  for (size_t index = 0; index < step.inputs.size(); ++index) {
+    const Kind::Input& input = step.declared->input(index);
+    if (!input.any_dtype) require_floats(plan, types, step.inputs[index], input.name);
+  }
+  for (const Links* chain : {&step.pre, &step.inner, &step.middle, &step.folded, &step.post}) {
+    for (const Link& link : *chain) require_floats(plan, types, link.operand, "operand");
+  }
+}
+
+void check_not_empty(const Step& step, const Inputs& inputs) {
+  for (size_t index = 0; index < step.inputs.size(); ++index) {
+    require(
+        !step.has(index) || step.declared->input(index).may_be_empty || elements(inputs[index]) > 0,
+        "an input is empty");
+  }
+}
+
+void add_results(const Plan& plan, ValueTypes& types, const Step& step) {
+  const Inputs inputs{types.dims, types.dtypes, step};
+  check_dtypes(plan, types, step);
+  if (!step.pre.empty()) {
+    require(after_links(inputs[0], step.pre, types.dims) == inputs[0],
+            "a scale does not fit the input ", inputs[0]);
+  }
+  const std::vector<Dims> shapes = step.declared->shapes(step, inputs);
+  require(static_cast<int>(shapes.size()) == step.results, "it has ", shapes.size(),
+          " results, not ", step.results);
+  bool any_elements = false;
+  for (int result = 0; result < step.results; ++result) {
+    const Dims& dims = shapes[result];
+    const DType dtype = step.declared->dtype(step, inputs, result);
+    require(step.post.empty() || dtype == kFloat32, "functions do not apply to ",
+            dtype_name(dtype));
+    require(after_links(dims, step.folded, types.dims) == dims, "a scale does not fit ", dims);
+    add_value(types, dims, after_links(dims, step.post, types.dims), dtype);
+    any_elements |= elements(types.dims.back()) > 0;
+  }
+  if (any_elements) check_not_empty(step, inputs);
+}
+
+}  // namespace
+
+ValueTypes infer_types(const Plan& plan, const Call& call) {
+  require(call.inputs.count == plan.input_names.size(), "the plan takes ", plan.input_names.size(),
+          " inputs and was given ", call.inputs.count);
+  ValueTypes types;
+  for (const Array& input : call.inputs) {
+    const int value = static_cast<int>(types.dims.size());
+    require(size_of(input.dtype) > 0, "input '", plan.input_names[value], "' has an unknown dtype");
+    add_value(types, input.dims(), input.dims(), static_cast<DType>(input.dtype));
+    if (plan.constant[value]) require_floats(plan, types, value, "weight");
+  }
+  for (const FrozenTensor& tensor : plan.frozen) {
+    require(tensor.offset + elements(tensor.dims) <= call.frozen_floats,
+            "the plan is damaged: a tensor lies outside the frozen parameter");
+    add_value(types, tensor.dims, tensor.dims, kFloat32);
+  }
+  for (const Step& step : plan.steps) {
+    try {
+      add_results(plan, types, step);
+    } catch (const std::runtime_error& error) {
+      fail(step.kind, " '", step.label, "': ", error.what());
+    }
+  }
+  return types;
 }
 
 }  // namespace sx

@@ -14,7 +14,4 @@ struct ValueTypes {
 
 ValueTypes infer_types(const Plan& plan, const Call& call);
 
-// A tensor for each of the step's results.
-std::vector<Tensor> build_results(const Step& step, Builder& builder);
-
 }  // namespace sx

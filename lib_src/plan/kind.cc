@@ -36,8 +36,9 @@ std::string json_list(const Names& names) {
 void add_kind(const char* name, const Signature& signature, Kind kind) {
   for (std::string word : words(signature.inputs)) {
     kind.repeats_input = take_suffix(word, "...");
-    const bool optional = take_suffix(word, "?"), any_dtype = take_suffix(word, ":any");
-    kind.inputs.push_back({word, any_dtype, optional});
+    const bool optional = take_suffix(word, "?"), may_be_empty = take_suffix(word, ":empty"),
+               any_dtype = take_suffix(word, ":any");
+    kind.inputs.push_back({word, any_dtype, may_be_empty, optional});
   }
   if (!kind.several_results) kind.chains = words(signature.chains);
   kind.dtype = signature.dtype;

@@ -28,8 +28,9 @@ inline DType gives_floats(const Step&, const Inputs&, int) { return kFloat32; }
 inline DType keeps_dtype(const Step&, const Inputs& inputs, int) { return inputs.dtype(0); }
 
 struct Signature {
-  // Names, as in "indices:any table bias?". An input is float32 unless it is marked ":any"; "?"
-  // lets it be absent, and "..." repeats the last.
+  // Names, as in "indices:any table bias?". An input is float32 unless it is marked ":any". Where a
+  // result has elements, so has each input that is not marked ":empty". Then "?" lets an input be
+  // absent, and "..." repeats the last.
   const char* inputs;
   DTypeRule dtype = gives_floats;
   const char* chains = "post";  // those that the kind applies
@@ -38,7 +39,7 @@ struct Signature {
 struct Kind {
   struct Input {
     std::string name;
-    bool any_dtype, optional;
+    bool any_dtype, may_be_empty, optional;
   };
 
   const Input& input(size_t index) const { return inputs[std::min(index, inputs.size() - 1)]; }
@@ -62,6 +63,13 @@ std::string describe_kinds();
 
 struct NoAttributes {
   void declare(Fields&) {}
+};
+
+struct AlongAxis {
+  i64 axis;
+
+  void declare(Fields& field) { field("axis", axis); }
+  i64 within(const Dims& dims) const { return resolve_axis(axis, static_cast<i64>(dims.size())); }
 };
 
 // `shape` and `build` give one Dims and one Tensor, or a vector of each for several results.

@@ -47,7 +47,6 @@ void parse_inputs(const Json& list, Step& step) {
     step.inputs.push_back(input.null() ? kAbsent
                                        : static_cast<int>(input.integer(0, step.value - 1)));
   }
-  if (!step.declared) return;  // TRANSITION
   const Kind& kind = *step.declared;
   require(kind.repeats_input || step.inputs.size() <= kind.inputs.size(), "it takes at most ",
           kind.inputs.size(), " inputs");
@@ -59,11 +58,9 @@ void parse_inputs(const Json& list, Step& step) {
 void parse_chains(Fields& field, Step& step) {
   for (const auto& [name, chain] : kChains) {
     const std::vector<Json>& links = field.optional(name).items();
-    if (step.declared) {  // TRANSITION
-      const std::vector<std::string>& applied = step.declared->chains;
-      require(links.empty() || std::count(applied.begin(), applied.end(), name),
-              "it has no chain '", name, "'");
-    }
+    const std::vector<std::string>& applied = step.declared->chains;
+    require(links.empty() || std::count(applied.begin(), applied.end(), name), "it has no chain '",
+            name, "'");
     require(links.size() <= kernels::kMaxLinks, "it has too many fused functions");
     for (const Json& link : links) (step.*chain).push_back(parse_link(link, step.value));
   }
@@ -80,12 +77,12 @@ Step parse_step(const Json& json, int index, int value) {
   step.value = value;
   try {
     step.declared = find_kind(step.kind);
-    step.attrs = field.optional("attrs");
-    if (step.declared) step.attributes = step.declared->parse(step.attrs);  // TRANSITION
+    require(step.declared != nullptr, "this release has no such step; upgrade subgraph_ext");
+    step.attributes = step.declared->parse(field.optional("attrs"));
     parse_inputs(field.optional("inputs"), step);
     parse_chains(field, step);
     std::optional<i64> results;
-    field("results", results, 1, step.declared && step.declared->several_results ? kMaxValues : 1);
+    field("results", results, 1, step.declared->several_results ? kMaxValues : 1);
     step.results = static_cast<int>(results.value_or(1));
     field.finish();
   } catch (const std::runtime_error& error) {

@@ -7,13 +7,13 @@
 #include <string_view>
 
 #include "kernels/links.h"
-#include "plan/json.h"
 #include "plan/tensor.h"
 
 namespace sx {
 
 constexpr int kAbsent = -1;
 
+class Json;
 struct Kind;
 
 struct Link {
@@ -32,8 +32,7 @@ struct Step {
   std::string kind, label;
   const Kind* declared = nullptr;
   std::vector<int> inputs;
-  Json attrs;
-  std::any attributes;
+  std::any attributes;  // the kind's own struct
   Links pre, post;      // applied to the first input, and to the result
   Links inner, middle;  // attention: before and after its softmax; excite: after its first layer
   Links folded;         // a layer: the functions that its scale and bias stand for

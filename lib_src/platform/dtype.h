@@ -7,7 +7,16 @@
 namespace sx {
 
 // MXNet's codes.
-enum DType : int { kFloat32 = 0, kUint8 = 3, kInt32 = 4, kInt8 = 5, kInt64 = 6, kBool = 7 };
+enum DType : int {
+  kFloat32 = 0,
+  kFloat64 = 1,
+  kFloat16 = 2,
+  kUint8 = 3,
+  kInt32 = 4,
+  kInt8 = 5,
+  kInt64 = 6,
+  kBool = 7
+};
 
 // An element q stands for the number scale * (q - zero_point).
 struct Type {

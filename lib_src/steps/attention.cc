@@ -5,12 +5,17 @@
 #include "steps/elementwise.h"
 #include "steps/layers/panels.h"
 #include "steps/matmul.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
 
 constexpr i64 kBlockRows = 24, kSoftmaxRows = 6;
+
+struct Attention {
+  std::optional<float> temperature;
+
+  void declare(Fields& field) { field("temperature", temperature); }
+};
 
 // A chain over a stack of matrices.
 struct StackedChain {
@@ -76,7 +81,7 @@ struct Factor {
   }
 };
 
-Dims attention_shape(const Step& step, const Shapes& inputs) {
+Dims attention_shape(const Step& step, const Inputs& inputs) {
   const Dims scores = after_links(product_dims(inputs[0], inputs[1]), step.inner, inputs.by_value);
   const Dims weights = after_links(scores, step.middle, inputs.by_value);
   elements(weights);
@@ -89,6 +94,8 @@ Tensor build_attention(const Step& step, Builder& builder) {
   const i64 rank = static_cast<i64>(dims.size());
   const Dims stack = part(dims, 0, rank - 2), &key_dims = builder.dims(step.input(1));
   const i64 rows = dims[rank - 2], depth = key_dims[key_dims.size() - 2], length = key_dims.back();
+  if (length == 0) return mapped(builder, filled(builder, 0, dims), step.post);
+  const float factor = 1 / step.as<Attention>().temperature.value_or(1.f);
   const auto stacked = [&](i64 cols) {
     Dims result = dims;
     result.back() = cols;
@@ -142,7 +149,7 @@ Tensor build_attention(const Step& step, Builder& builder) {
             const kernels::Tile tile{
                 lines, width, lines, width, std::min(kSoftmaxRows, count - r), length, row + r, 0};
             BoundChain::apply(scale, tile);
-            cpu_kernels().scaled_softmax(tile, 1, false);
+            cpu_kernels().scaled_softmax(tile, factor, false);
             BoundChain::apply(mask, tile);
           }
           values.multiply(scores, width, count, packed_values,
@@ -153,8 +160,10 @@ Tensor build_attention(const Step& step, Builder& builder) {
   return apply_links(builder, result, step.post);
 }
 
+const Declared<Attention> kAttention("attention",
+                                     {"queries keys:empty values:empty", gives_floats,
+                                      "inner middle post"},
+                                     attention_shape, build_attention);
+
 }  // namespace
-
-const StepKind kinds::attention{attention_shape, build_attention};
-
 }  // namespace sx

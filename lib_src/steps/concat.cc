@@ -1,14 +1,15 @@
 // Concatenation. Most inputs were written in place already (Builder::result); the rest are copied.
 #include "steps/elementwise.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
 
-Dims concat_shape(const Step& step, const Shapes& inputs) {
+Dims concat_shape(const Step& step, const Inputs& inputs) {
   Dims dims = inputs[0];
-  const i64 axis = resolve_axis(step.attrs["axis"].integer(), static_cast<i64>(dims.size()));
+  const i64 axis = step.as<AlongAxis>().within(dims);
   for (size_t index = 1; index < step.inputs.size(); ++index) {
+    require(inputs.dtype(index) == inputs.dtype(0), "cannot join ", dtype_name(inputs.dtype(0)),
+            " and ", dtype_name(inputs.dtype(index)));
     Dims other = inputs[index];
     require(other.size() == dims.size(), "cannot join ", inputs[0], " and ", other);
     other[axis] = dims[axis] += other[axis];
@@ -19,7 +20,7 @@ Dims concat_shape(const Step& step, const Shapes& inputs) {
 
 Tensor build_concat(const Step& step, Builder& builder) {
   const Tensor result = builder.joined(memory_order(builder.stored(step.input(0))));
-  const i64 axis = resolve_axis(step.attrs["axis"].integer(), result.rank());
+  const i64 axis = step.as<AlongAxis>().within(result.dims);
   i64 begin = 0;
   for (int value : step.inputs) {
     const Tensor input = builder.stored(value),
@@ -30,8 +31,8 @@ Tensor build_concat(const Step& step, Builder& builder) {
   return apply_links(builder, result, step.post);
 }
 
+const Declared<AlongAxis> kConcat("concat", {"part:any:empty...", keeps_dtype}, concat_shape,
+                                  build_concat);
+
 }  // namespace
-
-const StepKind kinds::concat{concat_shape, build_concat};
-
 }  // namespace sx

@@ -1,8 +1,8 @@
 #include "steps/elementwise.h"
 
 #include "platform/cpu.h"
+#include "steps/cast.h"
 #include "steps/onednn.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
@@ -11,24 +11,6 @@ using kernels::Fn;
 
 constexpr i64 kTileFloats = 4096;  // stays in the first-level cache between links
 constexpr double kLinkNanoseconds = 0.1;
-
-// Puts the tensors' axes in `order`, drops those of size 1, and merges neighbours where all allow.
-void collapse(std::vector<Tensor>& tensors, const Order& order) {
-  for (Tensor& tensor : tensors) tensor = permuted(tensor, order);
-  for (i64 axis = tensors[0].rank() - 1; axis >= 0; --axis) {
-    const bool unit = tensors[0].dims[axis] == 1;
-    const bool merges = axis + 1 < tensors[0].rank() &&
-                        std::all_of(tensors.begin(), tensors.end(), [&](const Tensor& t) {
-                          return t.strides[axis] == t.strides[axis + 1] * t.dims[axis + 1];
-                        });
-    for (Tensor& tensor : tensors) {
-      if (!unit && !merges) break;
-      if (!unit) tensor.dims[axis + 1] *= tensor.dims[axis];
-      tensor.dims.erase(tensor.dims.begin() + axis);
-      tensor.strides.erase(tensor.strides.begin() + axis);
-    }
-  }
-}
 
 // Leaves each tensor a stack of matrices whose columns are contiguous in the first of them, and
 // whose rows run along the second's contiguous axis if the two disagree.
@@ -123,7 +105,7 @@ void emit_pass(Builder& builder, const Tensor& from, const Links& links, const T
   });
 }
 
-Dims map_shape(const Step&, const Shapes& inputs) { return inputs[0]; }
+Dims map_shape(const Step&, const Inputs& inputs) { return inputs[0]; }
 
 Tensor build_map(const Step& step, Builder& builder) {
   const Tensor input = builder.strided(step.input(0));
@@ -136,14 +118,13 @@ Tensor build_map(const Step& step, Builder& builder) {
   return result;
 }
 
-}  // namespace
+const Declared<> kMap("map", {"data"}, map_shape, build_map);
 
-const StepKind kinds::map{map_shape, build_map};
+}  // namespace
 
 Tensor operand_view(Builder& builder, const Link& link, i64 rank, const Dims& dims,
                     const Order& order) {
   Tensor operand = builder.strided(link.operand);
-  require(operand.type.dtype == kFloat32, "an operand is ", dtype_name(operand.type.dtype));
   operand.dims = operand_dims(link, operand.dims, rank);
   operand.strides.resize(operand.dims.size());
   Tensor view = broadcast(operand, dims);
@@ -169,18 +150,27 @@ kernels::Chain BoundChain::resolve(const Frame& frame) const {
 }
 
 void BoundChain::apply(const kernels::Chain& chain, const kernels::Tile& tile) {
-  const kernels::Link* links = chain.links;
-  const auto by_column = [](const kernels::Link& link, Fn fn) {
-    return link.fn == fn && link.operand && link.row_stride == 0 && link.col_stride == 1;
+  const auto by_column = [&](int index, Fn fn) -> const float* {
+    const kernels::Link& link = chain.links[index];
+    const bool fits = index < chain.count && link.fn == fn && link.operand &&
+                      link.row_stride == 0 && link.col_stride == 1;
+    return fits ? link.operand + tile.col : nullptr;
   };
-  const bool clamps = chain.count == 3 && links[2].fn == Fn::clip;
-  if ((chain.count == 2 || clamps) && tile.cols >= 8 && by_column(links[0], Fn::mul) &&
-      by_column(links[1], Fn::add)) {
-    const kernels::Finish finish{
-        links[1].operand + tile.col, nullptr, 0, clamps, links[2].a, links[2].b};
-    return cpu_kernels().scale_shift_clamp(tile, links[0].operand + tile.col, finish);
-  }
-  cpu_kernels().chain(chain, tile);
+  const float* centre = by_column(0, Fn::sub);
+  int next = centre != nullptr;
+  const float *scale = by_column(next, Fn::mul), *shift = by_column(next + 1, Fn::add);
+  if (!scale || !shift || tile.cols < 8) return cpu_kernels().chain(chain, tile);
+  next += 2;
+  const kernels::Link& clip = chain.links[next];
+  const bool clamps = next < chain.count && clip.fn == Fn::clip;
+  cpu_kernels().batch_norm(tile, centre, scale, {shift, nullptr, 0, clamps, clip.a, clip.b});
+  next += clamps;
+  if (next == chain.count) return;
+  kernels::Chain rest;
+  rest.count = chain.count - next;
+  std::copy_n(chain.links + next, rest.count, rest.links);
+  cpu_kernels().chain(rest, {tile.dst, tile.dst_stride, tile.dst, tile.dst_stride, tile.rows,
+                             tile.cols, tile.row, tile.col});
 }
 
 BoundChain bind_links(Builder& builder, Links& links, const Dims& dims, const Order& order) {
@@ -245,15 +235,33 @@ kernels::Finish Epilogue::finish(const Frame& frame, const float* bias) const {
   return {bias, frame.read(addend), addend_stride, clamp, low, high};
 }
 
+void collapse(std::vector<Tensor>& tensors, const Order& order) {
+  for (Tensor& tensor : tensors) tensor = permuted(tensor, order);
+  for (i64 axis = tensors[0].rank() - 1; axis >= 0; --axis) {
+    const bool unit = tensors[0].dims[axis] == 1;
+    const bool merges = axis + 1 < tensors[0].rank() &&
+                        std::all_of(tensors.begin(), tensors.end(), [&](const Tensor& t) {
+                          return t.strides[axis] == t.strides[axis + 1] * t.dims[axis + 1];
+                        });
+    for (Tensor& tensor : tensors) {
+      if (!unit && !merges) break;
+      if (!unit) tensor.dims[axis + 1] *= tensor.dims[axis];
+      tensor.dims.erase(tensor.dims.begin() + axis);
+      tensor.strides.erase(tensor.strides.begin() + axis);
+    }
+  }
+}
+
 void emit_map(Builder& builder, const Tensor& from, const Links& links, const Tensor& to) {
   if (elements(to.dims) == 0) return;
-  // Only a layer whose scale and bias are not constants can have more links than one pass holds.
+  // Only a layer whose scale and bias are not folded can have more links than one pass holds.
   const auto split = links.begin() + std::min<i64>(links.size(), kernels::kMaxLinks);
   emit_pass(builder, strided(builder, from), Links(links.begin(), split), to, from.rank());
   if (split != links.end()) emit_map(builder, to, Links(split, links.end()), to);
 }
 
 void emit_copy(Builder& builder, const Tensor& from, const Tensor& to) {
+  if (from.type.dtype != kFloat32 || to.type.dtype != kFloat32) return emit_cast(builder, from, to);
   if (from.block &&
       (is_dense(to, plain_order(to.rank())) || is_dense(to, channels_last(to.rank())))) {
     return emit_reorder(builder, from, to);

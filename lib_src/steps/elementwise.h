@@ -16,7 +16,7 @@ struct BoundChain {
   bool empty() const { return items.empty(); }
   void declare(Operation& operation) const;
   kernels::Chain resolve(const Frame& frame) const;
-  // Takes the one-pass kernel where the links are a scale and a shift by column, and a clamp.
+  // Takes the one-pass kernel for leading links that are a BatchNorm by column, and a clamp.
   static void apply(const kernels::Chain& chain, const kernels::Tile& tile);
 };
 
@@ -51,6 +51,9 @@ struct Epilogue {
  private:
   void take_clamp();
 };
+
+// Puts the tensors' axes in `order`, drops those of size 1, and merges neighbours where all allow.
+void collapse(std::vector<Tensor>& tensors, const Order& order);
 
 void emit_map(Builder& builder, const Tensor& from, const Links& links, const Tensor& to);
 // Applies links to a tensor that the step made itself, in place where its shape does not grow.

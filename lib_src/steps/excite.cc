@@ -3,12 +3,20 @@
 #include "platform/cpu.h"
 #include "steps/elementwise.h"
 #include "steps/reduce.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
 
-i64 layer_width(const Step& step, const Shapes& inputs, size_t first, i64 depth) {
+struct Excite {
+  i64 rank, channels;
+
+  void declare(Fields& field) {
+    field("rank", rank, 2, kMaxRank);
+    field("channels", channels, 1);
+  }
+};
+
+i64 layer_width(const Step& step, const Inputs& inputs, size_t first, i64 depth) {
   const Dims& weight = inputs[first];
   require(!weight.empty() && elements(weight) == weight[0] * depth, "the weight ", weight,
           " does not fit ", depth, " channels");
@@ -19,13 +27,15 @@ i64 layer_width(const Step& step, const Shapes& inputs, size_t first, i64 depth)
   return weight[0];
 }
 
-Dims excite_shape(const Step& step, const Shapes& inputs) {
+Dims excite_shape(const Step& step, const Inputs& inputs) {
   require(inputs[0].size() >= 2, "the input ", inputs[0], " has no channels");
-  for (const Link& link : step.inner)
-    require(link.operand == kAbsent, "its activation has an operand");
-  Dims dims(step.attrs["rank"].integer(2, kMaxRank), 1);
-  dims[0] = inputs[0][0];
-  dims[1] = layer_width(step, inputs, 4, layer_width(step, inputs, 1, inputs[0][1]));
+  const Dims hidden = {inputs[0][0], layer_width(step, inputs, 1, inputs[0][1])};
+  require(after_links(hidden, step.inner, inputs.by_value) == hidden,
+          "its activation does not fit ", hidden);
+  Dims dims(step.as<Excite>().rank, 1);
+  dims[0] = hidden[0];
+  dims[1] = layer_width(step, inputs, 4, hidden[1]);
+  require(dims[1] == step.as<Excite>().channels, "the weight ", inputs[4], " has other channels");
   return dims;
 }
 
@@ -63,15 +73,18 @@ Tensor build_excite(const Step& step, Builder& builder) {
   std::vector<bool> reduced(dims.size(), true);
   reduced[0] = reduced[1] = false;
   Tensor means =
-      reshaped(reduce(builder, step.input(0), reduced, "mean"), {dims[0], dims[1]}).value();
+      reshaped(reduce(builder, step.input(0), reduced, Statistic::mean), {dims[0], dims[1]})
+          .value();
   if (!is_dense(means, {0, 1})) means = builder.copied(means, {0, 1});
   const Tensor gate =
       small_layer(builder, step, 4, small_layer(builder, step, 1, means, step.inner), {});
   return apply_links(builder, reshaped(gate, builder.dims_before_post()).value(), step.post);
 }
 
+const Declared<Excite> kExcite("excite",
+                               {"data weight bias? scale? weight bias? scale?", gives_floats,
+                                "inner post"},
+                               excite_shape, build_excite);
+
 }  // namespace
-
-const StepKind kinds::excite{excite_shape, build_excite};
-
 }  // namespace sx

@@ -3,7 +3,6 @@
 #include "steps/elementwise.h"
 #include "steps/onednn.h"
 #include "steps/reshape.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
@@ -21,13 +20,22 @@ Argument stack_of(Builder& builder, int id, Tensor tensor, const Dims& stack) {
   return {id, describe(tensor.dims, order), tensor.place};
 }
 
-Dims matmul_shape(const Step&, const Shapes& inputs) { return product_dims(inputs[0], inputs[1]); }
+Dims matmul_shape(const Step&, const Inputs& inputs) { return product_dims(inputs[0], inputs[1]); }
 
 Tensor build_matmul(const Step& step, Builder& builder) {
   return apply_links(
       builder, multiply(builder, builder.strided(step.input(0)), builder.strided(step.input(1))),
       step.post);
 }
+
+struct Dot {
+  bool transpose_a, transpose_b;
+
+  void declare(Fields& field) {
+    field("transpose_a", transpose_a);
+    field("transpose_b", transpose_b);
+  }
+};
 
 // MXNet's dot joins the last axis of a to the first of b; transposing one takes its other end.
 Dims free_axes(const Dims& dims, bool joins_first, i64& joined) {
@@ -36,10 +44,10 @@ Dims free_axes(const Dims& dims, bool joins_first, i64& joined) {
   return part(dims, joins_first, static_cast<i64>(dims.size()) - !joins_first);
 }
 
-Dims dot_shape(const Step& step, const Shapes& inputs) {
+Dims dot_shape(const Step& step, const Inputs& inputs) {
   i64 left, right;
-  Dims dims = free_axes(inputs[0], step.attrs["transpose_a"].flag(), left);
-  const Dims rest = free_axes(inputs[1], !step.attrs["transpose_b"].flag(), right);
+  Dims dims = free_axes(inputs[0], step.as<Dot>().transpose_a, left);
+  const Dims rest = free_axes(inputs[1], !step.as<Dot>().transpose_b, right);
   require(left == right, "cannot multiply ", inputs[0], " by ", inputs[1]);
   dims.insert(dims.end(), rest.begin(), rest.end());
   return dims.empty() ? Dims{1} : dims;
@@ -55,16 +63,15 @@ Tensor build_dot(const Step& step, Builder& builder) {
         reshape(builder, tensor, joins_first ? Dims{joined, free} : Dims{free, joined});
     return transposed ? permuted(flat, {1, 0}) : flat;
   };
-  const Tensor a = matrix(0, step.attrs["transpose_a"].flag()),
-               b = matrix(1, step.attrs["transpose_b"].flag());
+  const Tensor a = matrix(0, step.as<Dot>().transpose_a), b = matrix(1, step.as<Dot>().transpose_b);
   return apply_links(builder, reshape(builder, multiply(builder, a, b), builder.dims_before_post()),
                      step.post);
 }
 
-}  // namespace
+const Declared<> kMatmul("matmul", {"left:empty right:empty"}, matmul_shape, build_matmul);
+const Declared<Dot> kDot("dot", {"left:empty right:empty"}, dot_shape, build_dot);
 
-const StepKind kinds::matmul{matmul_shape, build_matmul};
-const StepKind kinds::dot{dot_shape, build_dot};
+}  // namespace
 
 Dims product_dims(const Dims& a, const Dims& b) {
   const i64 left = static_cast<i64>(a.size()), right = static_cast<i64>(b.size());
@@ -77,6 +84,7 @@ Dims product_dims(const Dims& a, const Dims& b) {
 Tensor multiply(Builder& builder, const Tensor& a, const Tensor& b) {
   const Dims dims = product_dims(a.dims, b.dims);
   const i64 rank = static_cast<i64>(dims.size());
+  if (a.dims.back() == 0) return builder.copied(filled(builder, 0, dims), plain_order(rank));
   const Dims stack = part(dims, 0, rank - 2);
   const Argument left = stack_of(builder, DNNL_ARG_SRC, a, stack),
                  right = stack_of(builder, DNNL_ARG_WEIGHTS, b, stack);

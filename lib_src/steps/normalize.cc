@@ -1,21 +1,55 @@
 // Steps that normalise along one axis: softmax, LayerNorm's standardisation, and LRN.
 #include "platform/cpu.h"
 #include "steps/elementwise.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
 
-Dims along_axis_shape(const Step& step, const Shapes& inputs) {
-  resolve_axis(step.attrs["axis"].integer(), static_cast<i64>(inputs[0].size()));
+struct Softmax : AlongAxis {
+  bool log;
+  std::optional<float> temperature;
+
+  void declare(Fields& field) {
+    AlongAxis::declare(field);
+    field("log", log);
+    field("temperature", temperature);
+  }
+};
+
+struct Standardize : AlongAxis {
+  float epsilon;
+
+  void declare(Fields& field) {
+    AlongAxis::declare(field);
+    field("epsilon", epsilon);
+  }
+};
+
+struct Lrn : AlongAxis {
+  i64 size;
+  float alpha, beta, bias;
+
+  void declare(Fields& field) {
+    AlongAxis::declare(field);
+    field("size", size, 1, 1 << 16);
+    field("alpha", alpha);
+    field("beta", beta);
+    field("bias", bias);
+  }
+};
+
+template <class Attributes>
+Dims along_axis_shape(const Step& step, const Inputs& inputs) {
+  step.as<Attributes>().within(inputs[0]);
   return inputs[0];
 }
 
-// Runs kernel(tile, scratch) over the rows that lie along the step's axis.
+// Runs kernel(tile, scratch) over the rows that lie along the axis.
 template <class Kernel>
-Tensor build_rows(const Step& step, Builder& builder, i64 scratch_floats, Kernel kernel) {
+Tensor build_rows(const Step& step, Builder& builder, const AlongAxis& along, i64 scratch_floats,
+                  Kernel kernel) {
   const Tensor stored = builder.stored(step.input(0));
-  const i64 axis = resolve_axis(step.attrs["axis"].integer(), stored.rank());
+  const i64 axis = along.within(stored.dims);
   const Order order = with_innermost(memory_order(stored), axis);
   const Tensor input = builder.rows(step.input(0), order);
   Links rest = step.post;
@@ -49,36 +83,34 @@ Tensor build_rows(const Step& step, Builder& builder, i64 scratch_floats, Kernel
 }
 
 Tensor build_softmax(const Step& step, Builder& builder) {
-  const bool logarithm = step.attrs["log"].flag();
-  return build_rows(step, builder, 0, [=](const kernels::Tile& tile, float*) {
-    cpu_kernels().softmax(tile, logarithm);
+  const Softmax& softmax = step.as<Softmax>();
+  const float factor = 1 / softmax.temperature.value_or(1.f);
+  return build_rows(step, builder, softmax, 0, [=](const kernels::Tile& tile, float*) {
+    cpu_kernels().scaled_softmax(tile, factor, softmax.log);
   });
 }
 
 Tensor build_standardize(const Step& step, Builder& builder) {
-  const float epsilon = step.attrs["epsilon"].real();
-  return build_rows(step, builder, 0, [=](const kernels::Tile& tile, float*) {
-    cpu_kernels().standardize(tile, epsilon);
+  const Standardize& attrs = step.as<Standardize>();
+  return build_rows(step, builder, attrs, 0, [=](const kernels::Tile& tile, float*) {
+    cpu_kernels().standardize(tile, attrs.epsilon);
   });
 }
 
 Tensor build_lrn(const Step& step, Builder& builder) {
-  const Json& attrs = step.attrs;
+  const Lrn& lrn = step.as<Lrn>();
   const Dims& dims = builder.dims(step.input(0));
-  const i64 size = attrs["size"].integer(1, 1 << 16),
-            cols = dims[resolve_axis(attrs["axis"].integer(), static_cast<i64>(dims.size()))];
-  const float alpha = attrs["alpha"].real() / static_cast<float>(size), beta = attrs["beta"].real(),
-              bias = attrs["bias"].real();
-  return build_rows(step, builder, round_up(cols + size + 16, 16),
+  const float alpha = lrn.alpha / static_cast<float>(lrn.size);
+  return build_rows(step, builder, lrn, round_up(dims[lrn.within(dims)] + lrn.size + 16, 16),
                     [=](const kernels::Tile& tile, float* scratch) {
-                      cpu_kernels().lrn(tile, size, alpha, beta, bias, scratch);
+                      cpu_kernels().lrn(tile, lrn.size, alpha, lrn.beta, lrn.bias, scratch);
                     });
 }
 
+const Declared<Softmax> kSoftmax("softmax", {"data"}, along_axis_shape<Softmax>, build_softmax);
+const Declared<Standardize> kStandardize("standardize", {"data"}, along_axis_shape<Standardize>,
+                                         build_standardize);
+const Declared<Lrn> kLrn("lrn", {"data"}, along_axis_shape<Lrn>, build_lrn);
+
 }  // namespace
-
-const StepKind kinds::softmax{along_axis_shape, build_softmax};
-const StepKind kinds::standardize{along_axis_shape, build_standardize};
-const StepKind kinds::lrn{along_axis_shape, build_lrn};
-
 }  // namespace sx

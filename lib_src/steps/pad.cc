@@ -1,10 +1,22 @@
 #include "steps/pad.h"
 
 #include "steps/elementwise.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
+
+struct Pad {
+  enum class Mode { constant, edge, reflect } mode;
+  float value;
+  Dims before, after;
+
+  void declare(Fields& field) {
+    field("mode", mode, Fields::Names{"constant", "edge", "reflect"});
+    field("value", value);
+    field("before", before, 0);
+    field("after", after, 0);
+  }
+};
 
 // Calls fill(whole, axis, begin, count) for each border. `whole` spans what is filled by then.
 template <class Fill>
@@ -21,35 +33,33 @@ void emit_pad(Builder& builder, const Tensor& from, const Links& links, const Di
   }
 }
 
-Dims pad_shape(const Step& step, const Shapes& inputs) {
-  return padded_dims(inputs[0], step.attrs["before"].integers(0), step.attrs["after"].integers(0));
+Dims pad_shape(const Step& step, const Inputs& inputs) {
+  return padded_dims(inputs[0], step.as<Pad>().before, step.as<Pad>().after);
 }
 
 Tensor build_pad(const Step& step, Builder& builder) {
   const Tensor input = builder.strided(step.input(0)), result = builder.result(memory_order(input));
-  const Dims before = step.attrs["before"].integers();
-  const std::string& mode = step.attrs["mode"].string();
-  if (mode == "constant") {
-    emit_constant_pad(builder, input, {}, before, step.attrs["value"].real(), result);
+  const Pad& pad = step.as<Pad>();
+  const bool repeats = pad.mode == Pad::Mode::edge;
+  if (pad.mode == Pad::Mode::constant) {
+    emit_constant_pad(builder, input, {}, pad.before, pad.value, result);
   } else {
-    require(mode == "edge" || mode == "reflect", "unknown mode ", mode);
-    emit_pad(builder, input, {}, before, result,
+    emit_pad(builder, input, {}, pad.before, result,
              [&](const Tensor& whole, i64 axis, i64 begin, i64 count) {
                const i64 edge = begin == 0 ? count : begin - 1;
-               require(mode == "edge" || count < input.dims[axis],
-                       "a reflection is wider than the input ", input.dims);
-               const Tensor source = mode == "edge"
-                                         ? sliced(whole, axis, edge, 1)
-                                         : sliced(whole, axis, 2 * edge - begin, count, -1);
+               require(repeats || count < input.dims[axis], "a reflection is wider than the input ",
+                       input.dims);
+               const Tensor source = repeats ? sliced(whole, axis, edge, 1)
+                                             : sliced(whole, axis, 2 * edge - begin, count, -1);
                emit_copy(builder, source, sliced(whole, axis, begin, count));
              });
   }
   return apply_links(builder, result, step.post);
 }
 
-}  // namespace
+const Declared<Pad> kPad("pad", {"data"}, pad_shape, build_pad);
 
-const StepKind kinds::pad{pad_shape, build_pad};
+}  // namespace
 
 Dims padded_dims(Dims dims, const Dims& before, const Dims& after) {
   require(before.size() == dims.size() && after.size() == dims.size(),

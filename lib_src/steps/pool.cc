@@ -2,22 +2,39 @@
 // under the "full" convention and its maximum drops NaN.
 #include "platform/cpu.h"
 #include "steps/elementwise.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
 
 using kernels::Window;
 
+struct Pool {
+  enum class Kind { max, avg, sum } kind;
+  enum class Convention { valid, full, same };
+  Dims size, kernel, stride, pad;  // adaptive where it has a size
+  std::optional<Convention> convention;
+  bool count_padding;
+
+  void declare(Fields& field) {
+    field("kind", kind, Fields::Names{"max", "avg", "sum"});
+    field("size", size, 1);
+    field("kernel", kernel, 1);
+    field("stride", stride, 1);
+    field("pad", pad, 0);
+    field("convention", convention, Fields::Names{"valid", "full", "same"});
+    field("count_padding", count_padding);
+  }
+};
+
 struct Axis {
   i64 in, out, kernel = 0, stride = 1, pad = 0;  // adaptive where kernel is 0
 };
 
 std::vector<Axis> read_axes(const Step& step, const Dims& dims) {
-  const Json& attrs = step.attrs;
-  const bool adaptive = !attrs["size"].null();
-  const Dims sizes = attrs[adaptive ? "size" : "kernel"].integers(1),
-             stride = attrs["stride"].integers(1), pad = attrs["pad"].integers(0);
+  const Pool& pool = step.as<Pool>();
+  const bool adaptive = !pool.size.empty(), same = pool.convention == Pool::Convention::same,
+             full = pool.convention == Pool::Convention::full;
+  const Dims &sizes = adaptive ? pool.size : pool.kernel, &stride = pool.stride, &pad = pool.pad;
   require(sizes.size() + 2 == dims.size() && !sizes.empty() && sizes.size() <= 3 &&
               (adaptive || (stride.size() == sizes.size() && pad.size() == sizes.size())),
           "the window does not fit the input ", dims);
@@ -28,13 +45,10 @@ std::vector<Axis> read_axes(const Step& step, const Dims& dims) {
       axes.push_back({in, sizes[i]});
       continue;
     }
-    const std::string& convention = attrs["convention"].string();
     const i64 room = in + 2 * pad[i] - sizes[i];
-    require(convention == "same" || room > (convention == "full" ? -stride[i] : -1),
-            "the window is larger than the input ", dims);
-    const i64 out = convention == "same" ? divide_up(in + 2 * pad[i], stride[i])
-                                         : 1 + (convention == "full" ? divide_up(room, stride[i])
-                                                                     : room / stride[i]);
+    require(same || room > (full ? -stride[i] : -1), "the window is larger than the input ", dims);
+    const i64 out = same ? divide_up(in + 2 * pad[i], stride[i])
+                         : 1 + (full ? divide_up(room, stride[i]) : room / stride[i]);
     axes.push_back({in, out, sizes[i], stride[i], pad[i]});
   }
   return axes;
@@ -54,7 +68,7 @@ std::vector<Window> windows(const Axis& axis, bool average, bool count_padding) 
   return result;
 }
 
-Dims pool_shape(const Step& step, const Shapes& inputs) {
+Dims pool_shape(const Step& step, const Inputs& inputs) {
   Dims dims = inputs[0];
   size_t index = 2;
   for (const Axis& axis : read_axes(step, dims)) dims[index++] = axis.out;
@@ -64,12 +78,12 @@ Dims pool_shape(const Step& step, const Shapes& inputs) {
 Tensor build_pool(const Step& step, Builder& builder) {
   const Dims &dims = builder.dims(step.input(0)), &out_dims = builder.dims_before_post();
   const Order order = channels_last(static_cast<i64>(dims.size()));
-  const std::string& kind = step.attrs["kind"].string();
+  const Pool& pool = step.as<Pool>();
   std::vector<Axis> axes = read_axes(step, dims);
   axes.insert(axes.begin(), 3 - axes.size(), Axis{1, 1, 1});
   std::vector<std::vector<Window>> spans;
   for (const Axis& axis : axes)
-    spans.push_back(windows(axis, kind == "avg", step.attrs["count_padding"].flag()));
+    spans.push_back(windows(axis, pool.kind == Pool::Kind::avg, pool.count_padding));
 
   // A blocked tensor is a batch of channels-last images, one for each block of channels.
   Tensor input = builder.stored(step.input(0)), result;
@@ -90,7 +104,7 @@ Tensor build_pool(const Step& step, Builder& builder) {
     to = *row_stride(result, order);
   }
   const i64 line = axes[2].in * from, plane = axes[1].in * line, image = axes[0].in * plane;
-  const bool maximum = kind == "max";
+  const bool maximum = pool.kind == Pool::Kind::max;
   builder.account(static_cast<i64>(sizeof(Window)) * (axes[0].out + axes[1].out + width));
   builder.emit(Operation(text("pool ", cpu_kernels().name))
                    .flops(static_cast<double>(elements(dims)))
@@ -118,8 +132,7 @@ Tensor build_pool(const Step& step, Builder& builder) {
   return apply_links(builder, result, rest);
 }
 
+const Declared<Pool> kPool("pool", {"data"}, pool_shape, build_pool);
+
 }  // namespace
-
-const StepKind kinds::pool{pool_shape, build_pool};
-
 }  // namespace sx

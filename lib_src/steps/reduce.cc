@@ -1,48 +1,68 @@
 // Sums, means and extremes over whole axes.
 #include "steps/reduce.h"
 
+#include <cmath>
 #include <utility>
 
 #include "platform/cpu.h"
 #include "steps/elementwise.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
 
 constexpr i64 kColumnBlock = 64;
 
+struct Reduce {
+  Statistic kind;
+  Dims axes;
+  bool exclude, keepdims, scalar;
+
+  void declare(Fields& field) {
+    field("kind", kind, Fields::Names{"sum", "mean", "max", "min"});
+    field("axes", axes);
+    field("exclude", exclude);
+    field("keepdims", keepdims);
+    field("scalar", scalar);
+  }
+};
+
 std::vector<bool> reduced_axes(const Step& step, i64 rank) {
-  const bool exclude = step.attrs["exclude"].flag();
-  std::vector<bool> reduced(rank, exclude);
-  for (i64 axis : step.attrs["axes"].integers()) reduced[resolve_axis(axis, rank)] = !exclude;
+  const Reduce& attrs = step.as<Reduce>();
+  std::vector<bool> reduced(rank, attrs.exclude);
+  // NumPy lets a scalar be reduced along axis 0 or -1.
+  for (i64 axis : rank ? attrs.axes : Dims{}) reduced[resolve_axis(axis, rank)] = !attrs.exclude;
   return reduced;
 }
 
-Dims reduce_shape(const Step& step, const Shapes& inputs) {
+Dims reduce_shape(const Step& step, const Inputs& inputs) {
   const Dims& input = inputs[0];
   const std::vector<bool> reduced = reduced_axes(step, static_cast<i64>(input.size()));
   Dims dims;
   for (size_t axis = 0; axis < input.size(); ++axis) {
-    if (!reduced[axis] || step.attrs["keepdims"].flag())
+    if (!reduced[axis] || step.as<Reduce>().keepdims)
       dims.push_back(reduced[axis] ? 1 : input[axis]);
   }
-  return dims.empty() && !step.attrs["scalar"].flag() ? Dims{1} : dims;
+  return dims.empty() && !step.as<Reduce>().scalar ? Dims{1} : dims;
 }
 
 Tensor build_reduce(const Step& step, Builder& builder) {
-  const i64 rank = static_cast<i64>(builder.dims(step.input(0)).size());
+  const Statistic kind = step.as<Reduce>().kind;
+  const Dims& dims = builder.dims(step.input(0));
+  if (elements(dims) == 0) {
+    require(kind == Statistic::sum || kind == Statistic::mean, "an empty input has no extreme");
+    const float value = kind == Statistic::sum ? 0 : NAN;
+    return mapped(builder, filled(builder, value, builder.dims_before_post()), step.post);
+  }
   const Tensor result =
-      reduce(builder, step.input(0), reduced_axes(step, rank), step.attrs["kind"].string());
+      reduce(builder, step.input(0), reduced_axes(step, static_cast<i64>(dims.size())), kind);
   return apply_links(builder, reshaped(result, builder.dims_before_post()).value(), step.post);
 }
 
+const Declared<Reduce> kReduce("reduce", {"data:empty"}, reduce_shape, build_reduce);
+
 }  // namespace
 
-const StepKind kinds::reduce{reduce_shape, build_reduce};
-
-Tensor reduce(Builder& builder, int value, const std::vector<bool>& reduced,
-              const std::string& kind) {
+Tensor reduce(Builder& builder, int value, const std::vector<bool>& reduced, Statistic kind) {
   const Tensor stored = builder.stored(value);
   // Kept axes that lie innermost stay there; the others go outside the reduced ones.
   Order order = memory_order(stored);
@@ -57,10 +77,10 @@ Tensor reduce(Builder& builder, int value, const std::vector<bool>& reduced,
   }
   const Tensor input = builder.dense(value, order), result = builder.fresh(kept, order);
   using kernels::Reduction;
-  const Reduction reduction = kind == "max"   ? Reduction::max
-                              : kind == "min" ? Reduction::min
-                                              : Reduction::sum;
-  const float divisor = kind == "mean" ? static_cast<float>(count) : 1.f;
+  const Reduction reduction = kind == Statistic::max   ? Reduction::max
+                              : kind == Statistic::min ? Reduction::min
+                                                       : Reduction::sum;
+  const float divisor = kind == Statistic::mean ? static_cast<float>(count) : 1.f;
   const i64 across = divide_up(cols, kColumnBlock), tasks = elements(kept) / cols * across;
   builder.emit(Operation(text("reduce ", cpu_kernels().name))
                    .flops(static_cast<double>(elements(input.dims)))

@@ -4,8 +4,9 @@
 
 namespace sx {
 
-// A dense tensor in which the reduced axes have size 1. `kind` is sum, mean, max or min.
-Tensor reduce(Builder& builder, int value, const std::vector<bool>& reduced,
-              const std::string& kind);
+enum class Statistic { sum, mean, max, min };
+
+// A dense tensor in which the reduced axes have size 1.
+Tensor reduce(Builder& builder, int value, const std::vector<bool>& reduced, Statistic kind);
 
 }  // namespace sx

@@ -2,7 +2,6 @@
 #include "steps/reshape.h"
 
 #include "steps/elementwise.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
@@ -18,34 +17,60 @@ enum Code : i64 {
   kZero = -6
 };
 
-Dims reshape_shape(const Step& step, const Shapes& inputs) {
-  return apply_codes(step.attrs, inputs[0]);
+struct Squeeze {
+  Dims axes;  // each of size 1 where empty
+  bool scalar;
+
+  void declare(Fields& field) {
+    field("axes", axes);
+    field("scalar", scalar);
+  }
+};
+
+struct Repeat {
+  Dims axes;
+  std::optional<i64> count;
+
+  void declare(Fields& field) {
+    field("axes", axes);
+    field("count", count, 0);
+  }
+};
+
+struct Tile {
+  Dims counts;
+
+  void declare(Fields& field) { field("counts", counts, 0); }
+};
+
+Dims reshape_shape(const Step& step, const Inputs& inputs) {
+  return step.as<Reshape>().shape_of(inputs[0]);
 }
 
-Dims reshape_like_shape(const Step&, const Shapes& inputs) {
+Dims reshape_like_shape(const Step&, const Inputs& inputs) {
   require(elements(inputs[0]) == elements(inputs[1]), "cannot reshape ", inputs[0], " to ",
           inputs[1]);
   return inputs[1];
 }
 
-Dims expand_dims_shape(const Step& step, const Shapes& inputs) {
+Dims expand_dims_shape(const Step& step, const Inputs& inputs) {
   Dims dims = inputs[0];
   dims.insert(
-      dims.begin() + resolve_axis(step.attrs["axis"].integer(), static_cast<i64>(dims.size()) + 1),
-      1);
+      dims.begin() + resolve_axis(step.as<AlongAxis>().axis, static_cast<i64>(dims.size()) + 1), 1);
   return dims;
 }
 
-Dims squeeze_shape(const Step& step, const Shapes& inputs) {
+Dims squeeze_shape(const Step& step, const Inputs& inputs) {
   Dims dims = inputs[0];
-  if (step.attrs["axes"].null()) std::replace(dims.begin(), dims.end(), 1, -1);
-  for (i64 axis : step.attrs["axes"].integers()) {
+  const Squeeze& squeeze = step.as<Squeeze>();
+  if (squeeze.axes.empty()) std::replace(dims.begin(), dims.end(), 1, -1);
+  for (i64 axis : squeeze.axes) {
     i64& size = dims[resolve_axis(axis, static_cast<i64>(dims.size()))];
     require(size == 1, "axis ", axis, " of ", inputs[0], " cannot be squeezed");
     size = -1;
   }
   dims.erase(std::remove(dims.begin(), dims.end(), -1), dims.end());
-  return dims.empty() && !step.attrs["scalar"].flag() ? Dims{1} : dims;
+  return dims.empty() && !squeeze.scalar ? Dims{1} : dims;
 }
 
 Tensor build_reshape(const Step& step, Builder& builder) {
@@ -70,21 +95,20 @@ Tensor repeated(Tensor tensor, const Dims& counts, bool inside) {
   return result;
 }
 
-// A second input, `like`, gives the count as the ratio of the sizes along the first of the axes.
+// Without a count, the ratio to `like` along the first of the axes gives one.
 Tensor repeated(const Step& step, const Tensor& tensor, const Dims& like) {
-  if (step.kind == "tile") return repeated(tensor, step.attrs["counts"].integers(0), false);
+  if (step.kind == "tile") return repeated(tensor, step.as<Tile>().counts, false);
   Dims counts(tensor.rank(), 1);
-  const Dims axes = step.attrs["axes"].integers(-tensor.rank(), tensor.rank() - 1);
-  require(!axes.empty() && (!step.has(1) || like.size() == tensor.dims.size()),
+  const auto& [axes, given] = step.as<Repeat>();
+  require(!axes.empty() && (given || like.size() == tensor.dims.size()),
           "the axes do not fit the input");
   const i64 first = resolve_axis(axes[0], tensor.rank());
-  const i64 count = step.has(1) ? like[first] / std::max<i64>(1, tensor.dims[first])
-                                : step.attrs["count"].integer(0);
+  const i64 count = given ? *given : like[first] / std::max<i64>(1, tensor.dims[first]);
   for (i64 axis : axes) counts[resolve_axis(axis, tensor.rank())] = count;
   return repeated(tensor, counts, true);
 }
 
-Dims repeat_shape(const Step& step, const Shapes& inputs) {
+Dims repeat_shape(const Step& step, const Inputs& inputs) {
   const Dims pairs = repeated(step, Tensor{{}, inputs[0], Dims(inputs[0].size())},
                               step.has(1) ? inputs[1] : Dims{})
                          .dims;
@@ -100,23 +124,32 @@ Tensor build_repeat(const Step& step, Builder& builder) {
                pairs = repeated(step, input, step.has(1) ? builder.dims(step.input(1)) : Dims{});
   const i64 rank = pairs.rank() / 2;
   const Tensor result =
-      builder.result(rank == input.rank() ? memory_order(input) : plain_order(rank));
+      builder.result(rank == input.rank() ? memory_order(input) : plain_order(rank), input.type);
   emit_copy(builder, pairs, reshaped(result, pairs.dims).value());
   return apply_links(builder, result, step.post);
 }
 
+const Declared<Reshape> kReshape("reshape", {"data:any", keeps_dtype}, reshape_shape,
+                                 build_reshape);
+const Declared<> kReshapeLike("reshape_like", {"data:any like:any", keeps_dtype},
+                              reshape_like_shape, build_reshape);
+const Declared<AlongAxis> kExpandDims("expand_dims", {"data:any", keeps_dtype}, expand_dims_shape,
+                                      build_reshape);
+const Declared<Squeeze> kSqueeze("squeeze", {"data:any", keeps_dtype}, squeeze_shape,
+                                 build_reshape);
+const Declared<Repeat> kRepeat("repeat", {"data:any like:any?", keeps_dtype}, repeat_shape,
+                               build_repeat);
+const Declared<Tile> kTile("tile", {"data:any", keeps_dtype}, repeat_shape, build_repeat);
+
 }  // namespace
 
-const StepKind kinds::reshape{reshape_shape, build_reshape};
-const StepKind kinds::reshape_like{reshape_like_shape, build_reshape};
-const StepKind kinds::expand_dims{expand_dims_shape, build_reshape};
-const StepKind kinds::squeeze{squeeze_shape, build_reshape};
-const StepKind kinds::repeat{repeat_shape, build_repeat};
-const StepKind kinds::tile{repeat_shape, build_repeat};
+void Reshape::declare(Fields& field) {
+  field("codes", codes, kZero);
+  field("reverse", reverse);
+}
 
-Dims apply_codes(const Json& attrs, const Dims& input) {
-  Dims source = input, codes = attrs["codes"].integers(kZero), dims;
-  const bool reverse = attrs["reverse"].flag();
+Dims Reshape::shape_of(const Dims& input) const {
+  Dims source = input, codes = this->codes, dims;
   if (reverse) std::reverse(source.begin(), source.end()), std::reverse(codes.begin(), codes.end());
   size_t next = 0;
   const auto take = [&] {

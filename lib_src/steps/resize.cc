@@ -1,10 +1,27 @@
 // Bilinear resizing, with MXNet's rules for the size and the sampling positions.
 #include "platform/cpu.h"
 #include "steps/elementwise.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
+
+struct Resize {
+  enum class Mode { size, odd_scale, like, to_even_down, to_even_up, to_odd_down, to_odd_up } mode;
+  i64 height, width;
+  std::optional<float> scale_height, scale_width;
+  bool align_corners;
+
+  void declare(Fields& field) {
+    field("mode", mode,
+          Fields::Names{"size", "odd_scale", "like", "to_even_down", "to_even_up", "to_odd_down",
+                        "to_odd_up"});
+    field("height", height);
+    field("width", width);
+    field("scale_height", scale_height);
+    field("scale_width", scale_width);
+    field("align_corners", align_corners);
+  }
+};
 
 struct Sample {
   i64 first, second;
@@ -17,23 +34,33 @@ i64 scaled(i64 size, float scale) {
   return static_cast<i64>(result);
 }
 
-i64 new_size(const Step& step, const Shapes& inputs, i64 axis) {
-  const std::string& mode = step.attrs["mode"].string();
+i64 new_size(const Step& step, const Inputs& inputs, i64 axis) {
+  using Mode = Resize::Mode;
+  const Resize& resize = step.as<Resize>();
   const i64 size = inputs[0][2 + axis], odd = size % 2;
-  const Json& scale = step.attrs[axis ? "scale_width" : "scale_height"];
-  if (mode == "size")
-    return scale.null() ? step.attrs[axis ? "width" : "height"].integer(1)
-                        : scaled(size, scale.real());
-  if (mode == "odd_scale") return scaled(size - odd, scale.real()) + odd;
-  if (mode == "to_even_down") return size - odd;
-  if (mode == "to_even_up") return size + odd;
-  if (mode == "to_odd_down") return size - 1 + odd;
-  if (mode == "to_odd_up") return size + 1 - odd;
-  require(mode == "like" && inputs[1].size() == 4, "unknown mode ", mode);
+  const std::optional<float>& scale = axis ? resize.scale_width : resize.scale_height;
+  switch (resize.mode) {
+    case Mode::size:
+      return scale ? scaled(size, *scale) : axis ? resize.width : resize.height;
+    case Mode::odd_scale:
+      require(scale.has_value(), "its mode needs a scale");
+      return scaled(size - odd, *scale) + odd;
+    case Mode::to_even_down:
+      return size - odd;
+    case Mode::to_even_up:
+      return size + odd;
+    case Mode::to_odd_down:
+      return size - 1 + odd;
+    case Mode::to_odd_up:
+      return size + 1 - odd;
+    case Mode::like:
+      break;
+  }
+  require(inputs[1].size() == 4, "the input ", inputs[1], " is not a batch of images");
   return inputs[1][2 + axis];
 }
 
-Dims resize_shape(const Step& step, const Shapes& inputs) {
+Dims resize_shape(const Step& step, const Inputs& inputs) {
   require(inputs[0].size() == 4, "the input ", inputs[0], " is not a batch of images");
   return {inputs[0][0], inputs[0][1], new_size(step, inputs, 0), new_size(step, inputs, 1)};
 }
@@ -59,7 +86,7 @@ Tensor build_resize(const Step& step, Builder& builder) {
   Links rest = step.post;
   const BoundChain chain = bind_links(builder, rest, dims, order);
   const Tensor result = builder.result(order);
-  const bool corners = step.attrs["align_corners"].flag();
+  const bool corners = step.as<Resize>().align_corners;
   const std::vector<Sample> down = samples(input.dims[2], dims[2], corners),
                             across = samples(input.dims[3], dims[3], corners);
   const i64 to = *row_stride(result, order);
@@ -93,8 +120,7 @@ Tensor build_resize(const Step& step, Builder& builder) {
   return apply_links(builder, result, rest);
 }
 
+const Declared<Resize> kResize("resize", {"data like:any:empty?"}, resize_shape, build_resize);
+
 }  // namespace
-
-const StepKind kinds::resize{resize_shape, build_resize};
-
 }  // namespace sx

@@ -1,34 +1,44 @@
 // A reshape, a swap of axes 1 and 2, and another reshape: as a rule, a channel shuffle.
 #include "steps/elementwise.h"
 #include "steps/reshape.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
 
+struct Shuffle {
+  Reshape split, merge;
+  std::optional<i64> rank;  // after the split
+
+  void declare(Fields& field) {
+    field("split", split);
+    field("merge", merge);
+    field("rank", rank);
+  }
+};
+
 Order swap_order(const Step& step, const Dims& split) {
   const i64 rank = static_cast<i64>(split.size());
-  require(rank >= 3 && (step.attrs["rank"].null() || step.attrs["rank"].integer() == rank),
-          "the axes do not fit ", split);
+  require(rank >= 3 && step.as<Shuffle>().rank.value_or(rank) == rank, "the axes do not fit ",
+          split);
   Order order = plain_order(rank);
   std::swap(order[1], order[2]);
   return order;
 }
 
-Dims shuffle_shape(const Step& step, const Shapes& inputs) {
-  const Dims split = apply_codes(step.attrs["split"], inputs[0]);
-  return apply_codes(step.attrs["merge"],
-                     permuted({{}, split, split}, swap_order(step, split)).dims);
+Dims shuffle_shape(const Step& step, const Inputs& inputs) {
+  const Dims split = step.as<Shuffle>().split.shape_of(inputs[0]);
+  return step.as<Shuffle>().merge.shape_of(
+      permuted({{}, split, split}, swap_order(step, split)).dims);
 }
 
 Tensor build_shuffle(const Step& step, Builder& builder) {
   const Tensor input = builder.strided(step.input(0));
   const Dims &dims = builder.dims_before_post(),
-             split = apply_codes(step.attrs["split"], input.dims);
+             split = step.as<Shuffle>().split.shape_of(input.dims);
   const Order order = channels_last(input.rank());
   const bool of_channels = dims == input.dims && dims.size() > 1 && split[0] == dims[0] &&
                            split[1] * split[2] == dims[1];
-  if (!of_channels || !row_stride(input, order)) {
+  if (!of_channels || input.type.dtype != kFloat32 || !row_stride(input, order)) {
     const Tensor swapped = permuted(reshape(builder, input, split), swap_order(step, split));
     return mapped(builder, reshape(builder, swapped, dims), step.post);
   }
@@ -49,8 +59,8 @@ Tensor build_shuffle(const Step& step, Builder& builder) {
   return apply_links(builder, result, step.post);
 }
 
+const Declared<Shuffle> kShuffle("shuffle", {"data:any", keeps_dtype}, shuffle_shape,
+                                 build_shuffle);
+
 }  // namespace
-
-const StepKind kinds::shuffle{shuffle_shape, build_shuffle};
-
 }  // namespace sx

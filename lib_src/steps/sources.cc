@@ -1,47 +1,73 @@
 // Steps that make or look up values: fills, ranges and embeddings.
+#include "steps/cast.h"
 #include "steps/elementwise.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
 
+struct Fill {
+  float value;
+  Dims shape;
+
+  void declare(Fields& field) {
+    field("value", value);
+    field("shape", shape, 0);
+  }
+};
+
+struct Arange {
+  float start, step;
+  i64 repeat;
+  std::optional<i64> axis;
+  Dims shape;
+
+  void declare(Fields& field) {
+    field("start", start);
+    field("step", step);
+    field("repeat", repeat, 1);
+    field("axis", axis);
+    field("shape", shape, 0);
+  }
+};
+
 // The shape of the input where there is one, else the attribute.
-Dims fill_shape(const Step& step, const Shapes& inputs) {
-  return step.has(0) ? inputs[0] : step.attrs["shape"].integers(0);
+Dims fill_shape(const Step& step, const Inputs& inputs) {
+  return step.has(0) ? inputs[0] : step.as<Fill>().shape;
 }
 
 Tensor build_fill(const Step& step, Builder& builder) {
-  return mapped(builder, filled(builder, step.attrs["value"].real(), builder.dims_before_post()),
+  return mapped(builder, filled(builder, step.as<Fill>().value, builder.dims_before_post()),
                 step.post);
 }
 
 // The length of one axis of the input, as a number.
-Dims size_shape(const Step&, const Shapes&) { return {1}; }
+Dims size_shape(const Step&, const Inputs&) { return {1}; }
 
 Tensor build_size(const Step& step, Builder& builder) {
   const Dims& dims = builder.dims(step.input(0));
-  const i64 size = dims[resolve_axis(step.attrs["axis"].integer(), static_cast<i64>(dims.size()))];
+  const i64 size = dims[step.as<AlongAxis>().within(dims)];
   return mapped(builder, filled(builder, static_cast<float>(size), {1}), step.post);
 }
 
-Dims arange_shape(const Step& step, const Shapes& inputs) {
-  if (!step.has(0) || step.attrs["axis"].null()) return fill_shape(step, inputs);
-  return {
-      inputs[0][resolve_axis(step.attrs["axis"].integer(), static_cast<i64>(inputs[0].size()))]};
+Dims arange_shape(const Step& step, const Inputs& inputs) {
+  const Arange& range = step.as<Arange>();
+  if (!step.has(0)) return range.shape;
+  return range.axis ? Dims{inputs[0][AlongAxis{*range.axis}.within(inputs[0])]} : inputs[0];
 }
 
 Tensor build_arange(const Step& step, Builder& builder) {
   const Dims& dims = builder.dims_before_post();
-  const float start = step.attrs["start"].real(), increment = step.attrs["step"].real();
-  const i64 repeat = step.attrs["repeat"].integer(1), count = elements(dims);
-  const Place values = builder.packed(text("range ", step.value), count, [&](float* range) {
-    for (i64 i = 0; i < count; ++i) range[i] = start + static_cast<float>(i / repeat) * increment;
+  const Arange& range = step.as<Arange>();
+  const i64 count = elements(dims);
+  const Place values = builder.packed(text("range ", step.value), count, [&](float* packed) {
+    for (i64 i = 0; i < count; ++i)
+      packed[i] = range.start + static_cast<float>(i / range.repeat) * range.step;
   });
   return mapped(builder, dense_tensor(values, dims, plain_order(static_cast<i64>(dims.size()))),
                 step.post);
 }
 
-Dims gather_shape(const Step&, const Shapes& inputs) {
+Dims gather_shape(const Step&, const Inputs& inputs) {
   require(inputs[1].size() == 2, "the table ", inputs[1], " is not a matrix");
   Dims dims = inputs[0];
   dims.push_back(inputs[1][1]);
@@ -55,6 +81,7 @@ Tensor build_gather(const Step& step, Builder& builder) {
   const Tensor result = builder.result(plain_order(rank));
   const i64 to = *row_stride(result, plain_order(rank)), count = elements(indices.dims),
             last = table.dims[0] - 1;
+  const IndexReader read = index_reader(indices.type.dtype);
   builder.emit(Operation("gather")
                    .cost(0.5 * elements(result.dims))
                    .tasks(count)
@@ -63,10 +90,7 @@ Tensor build_gather(const Step& step, Builder& builder) {
                [=](const Frame& frame, Range mine) {
                  for (i64 i = mine.begin; i < mine.end; ++i) {
                    // MXNet clips an index to the table.
-                   const float index = frame.read(indices)[i];
-                   const i64 row = index >= static_cast<float>(last) ? last
-                                   : index > 0                       ? static_cast<i64>(index)
-                                                                     : 0;
+                   const i64 row = std::clamp<i64>(read(frame.read<char>(indices), i), 0, last);
                    std::copy_n(frame.read(table) + row * table.strides[0], table.dims[1],
                                frame.write(result) + i * to);
                  }
@@ -74,11 +98,10 @@ Tensor build_gather(const Step& step, Builder& builder) {
   return apply_links(builder, result, step.post);
 }
 
+const Declared<Fill> kFill("fill", {"like:any?"}, fill_shape, build_fill);
+const Declared<AlongAxis> kSize("size", {"data:any:empty"}, size_shape, build_size);
+const Declared<Arange> kArange("arange", {"like:any:empty?"}, arange_shape, build_arange);
+const Declared<> kGather("gather", {"indices:any table"}, gather_shape, build_gather);
+
 }  // namespace
-
-const StepKind kinds::fill{fill_shape, build_fill};
-const StepKind kinds::size{size_shape, build_size};
-const StepKind kinds::arange{arange_shape, build_arange};
-const StepKind kinds::gather{gather_shape, build_gather};
-
 }  // namespace sx

@@ -1,123 +1,170 @@
-// Steps that only change how a buffer is addressed. One function gives both shape and view.
+// Steps that only change how a buffer is addressed. One function, `view`, gives both the shape and
+// the tensor; its `like` is the shape of the second input, where the step has one.
 #include "steps/elementwise.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
 
-// `like` is the shape of the second input, where the step has one.
-using View = Tensor (*)(const Json& attrs, Tensor tensor, const Dims& like);
+struct Transpose {
+  Dims axes;  // reversed where empty
 
-Tensor transpose(const Json& attrs, Tensor tensor, const Dims&) {
-  Order axes = attrs["axes"].integers(), plain = plain_order(tensor.rank());
-  if (axes.empty()) axes.assign(plain.rbegin(), plain.rend());
-  for (i64& axis : axes) axis = resolve_axis(axis, tensor.rank());
-  require(std::is_permutation(axes.begin(), axes.end(), plain.begin(), plain.end()), "the axes ",
-          axes, " do not fit the input ", tensor.dims);
-  return permuted(tensor, axes);
-}
+  void declare(Fields& field) { field("axes", axes); }
 
-Tensor swap_axes(const Json& attrs, Tensor tensor, const Dims&) {
-  Order axes = plain_order(tensor.rank());
-  std::swap(axes[resolve_axis(attrs["first"].integer(), tensor.rank())],
-            axes[resolve_axis(attrs["second"].integer(), tensor.rank())]);
-  return permuted(tensor, axes);
-}
+  Tensor view(const Tensor& tensor, const Dims&) const {
+    const Order plain = plain_order(tensor.rank());
+    Order order = axes.empty() ? Order(plain.rbegin(), plain.rend()) : axes;
+    for (i64& axis : order) axis = resolve_axis(axis, tensor.rank());
+    require(std::is_permutation(order.begin(), order.end(), plain.begin(), plain.end()),
+            "the axes ", order, " do not fit the input ", tensor.dims);
+    return permuted(tensor, order);
+  }
+};
 
-// Python's rules: a null bound is an end, and bounds are clipped.
-Tensor slice(const Json& attrs, Tensor tensor, const Dims&) {
-  for (const Json& range : attrs["ranges"].items()) {
-    const i64 axis = resolve_axis(range["axis"].integer(), tensor.rank()), size = tensor.dims[axis],
-              step = range["step"].integer();
+struct SwapAxes {
+  i64 first, second;
+
+  void declare(Fields& field) {
+    field("first", first);
+    field("second", second);
+  }
+
+  Tensor view(const Tensor& tensor, const Dims&) const {
+    Order axes = plain_order(tensor.rank());
+    std::swap(axes[resolve_axis(first, tensor.rank())], axes[resolve_axis(second, tensor.rank())]);
+    return permuted(tensor, axes);
+  }
+};
+
+// Python's rules: an absent bound is an end, and bounds are clipped.
+struct Bounds {
+  i64 axis, step;
+  std::optional<i64> begin, end;
+
+  void declare(Fields& field) {
+    field("axis", axis);
+    field("step", step);
+    field("begin", begin);
+    field("end", end);
+  }
+
+  Tensor cut(const Tensor& tensor) const {
     require(step != 0, "a slice has step 0");
+    const i64 along = resolve_axis(axis, tensor.rank()), size = tensor.dims[along];
     const i64 low = step > 0 ? 0 : -1, high = low + size;
-    const auto bound = [&](const Json& value, i64 absent) {
-      if (value.null()) return absent;
-      return std::clamp(value.integer() + (value.integer() < 0 ? size : 0), low, high);
+    const auto bound = [&](const std::optional<i64>& given, i64 absent) {
+      return given ? std::clamp(*given + (*given < 0 ? size : 0), low, high) : absent;
     };
-    const i64 begin = bound(range["begin"], step > 0 ? low : high),
-              end = bound(range["end"], step > 0 ? high : low);
-    const i64 span = std::max<i64>(0, step > 0 ? end - begin : begin - end);
-    tensor = sliced(tensor, axis, begin, divide_up(span, std::abs(step)), step);
+    const i64 first = bound(begin, step > 0 ? low : high), stop = bound(end, step > 0 ? high : low);
+    const i64 span = std::max<i64>(0, step > 0 ? stop - first : first - stop);
+    return sliced(tensor, along, first, divide_up(span, std::abs(step)), step);
   }
-  return tensor;
-}
+};
 
-Tensor equal_part(const Json& attrs, Tensor tensor, const Dims&) {
-  const i64 axis = resolve_axis(attrs["axis"].integer(), tensor.rank()),
-            parts = attrs["parts"].integer(1);
-  require(tensor.dims[axis] % parts == 0, "axis ", axis, " of ", tensor.dims, " has no ", parts,
-          " equal parts");
-  const i64 size = tensor.dims[axis] / parts;
-  return sliced(tensor, axis, attrs["index"].integer(0, parts - 1) * size, size);
-}
+struct Slice {
+  std::vector<Bounds> ranges;
 
-Tensor slice_like(const Json& attrs, Tensor tensor, const Dims& like) {
-  const Order axes =
-      attrs["axes"].items().empty() ? plain_order(tensor.rank()) : attrs["axes"].integers();
-  for (i64 given : axes) {
-    const i64 axis = resolve_axis(given, tensor.rank());
-    tensor = sliced(tensor, axis, 0, like[resolve_axis(axis, static_cast<i64>(like.size()))]);
+  void declare(Fields& field) { field("ranges", ranges); }
+
+  Tensor view(Tensor tensor, const Dims&) const {
+    for (const Bounds& range : ranges) tensor = range.cut(tensor);
+    return tensor;
   }
-  return tensor;
-}
+};
 
-Tensor crop(const Json& attrs, Tensor tensor, const Dims& like) {
-  const Dims size = like.size() == 4 ? part(like, 2, 4) : attrs["size"].integers(1),
-             offset = attrs["offset"].integers(0);
-  require(tensor.rank() == 4 && size.size() == 2 && offset.size() == 2, "the input ", tensor.dims,
-          " is not a batch of images");
-  for (i64 i = 0; i < 2; ++i) {
-    tensor =
-        sliced(tensor, 2 + i,
-               attrs["centre"].flag() ? (tensor.dims[2 + i] - size[i]) / 2 : offset[i], size[i]);
+struct SliceLike {
+  Dims axes;  // all where empty
+
+  void declare(Fields& field) { field("axes", axes); }
+
+  Tensor view(Tensor tensor, const Dims& like) const {
+    for (i64 given : axes.empty() ? plain_order(tensor.rank()) : axes) {
+      const i64 axis = resolve_axis(given, tensor.rank());
+      tensor = sliced(tensor, axis, 0, like[resolve_axis(axis, static_cast<i64>(like.size()))]);
+    }
+    return tensor;
   }
-  return tensor;
-}
+};
+
+struct Crop {
+  Dims size, offset;
+  bool centre;
+
+  void declare(Fields& field) {
+    field("size", size, 1);
+    field("offset", offset, 0);
+    field("centre", centre);
+  }
+
+  Tensor view(Tensor tensor, const Dims& like) const {
+    const Dims kept = like.size() == 4 ? part(like, 2, 4) : size;
+    require(tensor.rank() == 4 && kept.size() == 2 && offset.size() == 2, "the input ", tensor.dims,
+            " is not a batch of images");
+    for (i64 i = 0; i < 2; ++i) {
+      tensor =
+          sliced(tensor, 2 + i, centre ? (tensor.dims[2 + i] - kept[i]) / 2 : offset[i], kept[i]);
+    }
+    return tensor;
+  }
+};
 
 // Every so many elements of the last axes, as far as the tensor has them: it may be broadcast.
-Tensor subsample(const Json& attrs, Tensor tensor, const Dims&) {
-  const Dims strides = attrs["stride"].integers(1);
-  i64 axis = tensor.rank() - 1;
-  for (auto stride = strides.rbegin(); stride != strides.rend() && axis >= 0; ++stride, --axis) {
-    tensor = sliced(tensor, axis, 0, divide_up(tensor.dims[axis], *stride), *stride);
+struct Subsample {
+  Dims stride;
+
+  void declare(Fields& field) { field("stride", stride, 1); }
+
+  Tensor view(Tensor tensor, const Dims&) const {
+    i64 axis = tensor.rank() - 1;
+    for (auto step = stride.rbegin(); step != stride.rend() && axis >= 0; ++step, --axis) {
+      tensor = sliced(tensor, axis, 0, divide_up(tensor.dims[axis], *step), *step);
+    }
+    return tensor;
   }
-  return tensor;
+};
+
+struct Broadcast {
+  Dims axes, sizes;
+  bool like;
+
+  void declare(Fields& field) {
+    field("axes", axes);
+    field("sizes", sizes, 0);
+    field("like", like);
+  }
+
+  Tensor view(const Tensor& tensor, const Dims& other) const {
+    require(axes.size() == sizes.size(), "axes and sizes differ in number");
+    Dims dims = like ? other : tensor.dims;
+    for (size_t i = 0; i < axes.size(); ++i)
+      dims[resolve_axis(axes[i], static_cast<i64>(dims.size()))] = sizes[i];
+    return broadcast(tensor, dims);
+  }
+};
+
+template <class View>
+Dims view_shape(const Step& step, const Inputs& inputs) {
+  const Tensor input{{}, inputs[0], Dims(inputs[0].size())};
+  return step.as<View>().view(input, step.has(1) ? inputs[1] : Dims{}).dims;
 }
 
-Tensor stretch(const Json& attrs, Tensor tensor, const Dims& like) {
-  const Dims axes = attrs["axes"].integers(), sizes = attrs["sizes"].integers(0);
-  require(axes.size() == sizes.size(), "axes and sizes differ in number");
-  Dims dims = attrs["like"].flag() ? like : tensor.dims;
-  for (size_t i = 0; i < axes.size(); ++i)
-    dims[resolve_axis(axes[i], static_cast<i64>(dims.size()))] = sizes[i];
-  return broadcast(tensor, dims);
-}
-
-template <View view>
-Dims view_shape(const Step& step, const Shapes& inputs) {
-  return view(step.attrs, {{}, inputs[0], Dims(inputs[0].size())}, step.has(1) ? inputs[1] : Dims{})
-      .dims;
-}
-
-template <View view>
+template <class View>
 Tensor build_view(const Step& step, Builder& builder) {
   const Dims like = step.has(1) ? builder.dims(step.input(1)) : Dims{};
-  return mapped(builder, view(step.attrs, builder.strided(step.input(0)), like), step.post);
+  return mapped(builder, step.as<View>().view(builder.strided(step.input(0)), like), step.post);
 }
 
-template <View view>
-constexpr StepKind kView{view_shape<view>, build_view<view>};
+template <class View>
+Declared<View> declare_view(const char* name, const char* inputs = "data:any") {
+  return {name, {inputs, keeps_dtype}, view_shape<View>, build_view<View>};
+}
+
+const auto kTranspose = declare_view<Transpose>("transpose");
+const auto kSwapAxes = declare_view<SwapAxes>("swap_axes");
+const auto kSlice = declare_view<Slice>("slice");
+const auto kSliceLike = declare_view<SliceLike>("slice_like", "data:any like:any:empty");
+const auto kCrop = declare_view<Crop>("crop", "data:any like:any:empty?");
+const auto kSubsample = declare_view<Subsample>("subsample");
+const auto kBroadcast = declare_view<Broadcast>("broadcast", "data:any like:any?");
 
 }  // namespace
-
-const StepKind kinds::transpose = kView<sx::transpose>;
-const StepKind kinds::swap_axes = kView<sx::swap_axes>;
-const StepKind kinds::slice = kView<sx::slice>;
-const StepKind kinds::split = kView<equal_part>;
-const StepKind kinds::slice_like = kView<sx::slice_like>;
-const StepKind kinds::crop = kView<sx::crop>;
-const StepKind kinds::subsample = kView<sx::subsample>;
-const StepKind kinds::broadcast = kView<stretch>;
-
 }  // namespace sx

@@ -7,8 +7,8 @@ from typing import Any
 
 from .. import Backend, Compiled, Graph, Node, Option, Refusal, Region
 from . import ops, running  # noqa: F401  (ops fills the table of operators)
-from .lowering import OPERATORS, lower_node
-from .plan import compile_region, leaf
+from .lowering import OPERATORS
+from .plan import check_support, compile_region
 
 _MAX_NODES = 20_000  # keeps a plan within the native loader's limits
 _LIBRARY_OPERATORS = ("Convolution", "FullyConnected", "Pooling")
@@ -37,7 +37,7 @@ class OneDnnBackend(Backend):
             if singly and node.op not in _LIBRARY_OPERATORS:
                 return Refusal(f"mode=library takes only {', '.join(_LIBRARY_OPERATORS)}")
             try:
-                lower_node(node, [leaf(ref, {}) for ref in node.inputs], {})
+                check_support(node)
             except Refusal as refusal:
                 return refusal
             return index if singly else 0

@@ -6,22 +6,26 @@ One function both decides support and lowers: it returns steps or raises a Refus
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import Node, Refusal
-from .steps import Link, Step, make
+from .kinds import Cast, Fill, Kind, Map, Reshape, Transpose
+from .steps import Link, Shared, Step
 
 # Attributes that change nothing at inference on a CPU.
 _HARMLESS = {"cudnn_tune", "cudnn_off", "workspace", "num_args", "ctx", "momentum", "sparse_grad"}
 _REQUIRED = object()
 _LIMIT = 2**31 - 1
 
+FLOAT32 = ("float32",)
+FLOAT32_OR_INTEGER = (*FLOAT32, "int32", "int64", "int8", "uint8", "bool")
+
 
 class Lowering:
     """One node's inputs and attributes. An attribute that nothing reads refuses the node."""
 
-    def __init__(self, node: Node, inputs: list[Step], known: dict[Any, Step]) -> None:
+    def __init__(self, node: Node, inputs: list[Step], known: Shared) -> None:
         self.node, self.inputs, self._known = node, inputs, known
         self.unread = {key for key in node.attrs if not key.startswith("__")} - _HARMLESS
 
@@ -74,32 +78,34 @@ class Lowering:
             raise Refusal(f"{key}={value} is not supported")
         return value
 
-    def step(
-        self, kind: str, /, *inputs: Step | None, post: Sequence[Link] = (), **attrs: Any
-    ) -> Step:
+    def step(self, kind: Kind, *inputs: Step | None, post: Sequence[Link] = ()) -> Step:
         """A step, or the one that already computes the same."""
-        key = (kind, inputs, tuple(post), repr(attrs))
-        step = self._known.get(key)
-        if step is None:
-            step = self._known[key] = make(kind, inputs, (), post, **attrs)
+        step = self._known.make(kind, inputs, post)
         if self.node.name not in step.nodes:
             step.nodes += (self.node.name,)
         return step
 
+    def results(self, kind: Kind, *inputs: Step | None) -> list[Step]:
+        """The same, for a kind with several results."""
+        return self._known.results(self.step(kind, *inputs))
+
     def apply(self, x: Step, *links: Link) -> Step:
         """A step for each link, so that patterns see them one by one; fusion joins them again."""
         for link in links:
-            if x.kind == "fill" and link.fn == "mul" and link.operand is None:
-                x = self.step("fill", *x.inputs, **{**x.attrs, "value": x.attrs["value"] * link.a})
+            if x.is_a(Fill) and link.fn == "mul" and link.operand is None:
+                x = self.step(replace(x.attrs, value=x.attrs.value * link.a), *x.inputs)
             else:
-                x = self.step("map", x, post=[link])
+                x = self.step(Map(), x, post=[link])
         return x
 
+    def cast(self, x: Step, dtype: Any = "float32") -> Step:
+        return x if x.dtype == dtype else self.step(Cast(dtype), x)
+
     def reshape(self, x: Step, *codes: int, reverse: bool = False) -> Step:
-        return self.step("reshape", x, codes=codes, reverse=reverse)
+        return self.step(Reshape(codes, reverse), x)
 
     def transpose(self, x: Step, *axes: int) -> Step:
-        return self.step("transpose", x, axes=axes)
+        return self.step(Transpose(axes), x)
 
 
 @dataclass(frozen=True)
@@ -107,6 +113,7 @@ class Operator:
     names: tuple[str, ...]
     lower: Callable[[Lowering], Any]
     heavy: bool  # worth a region of its own
+    dtypes: tuple[str, ...]  # of its inputs and outputs
     integer_inputs: tuple[int, ...]  # positions that may hold indices or masks
 
 
@@ -114,28 +121,28 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    *names: str, heavy: bool = False, integer_inputs: tuple[int, ...] = ()
+    *names: str,
+    heavy: bool = False,
+    dtypes: tuple[str, ...] = FLOAT32,
+    integer_inputs: tuple[int, ...] = (),
 ) -> Callable[[Any], Any]:
     """Registers a function. Its docstring is the entry under "Limits" in docs/operators.md."""
 
     def register(lower: Callable[[Lowering], Any]) -> Callable[[Lowering], Any]:
-        OPERATORS.update(dict.fromkeys(names, Operator(names, lower, heavy, integer_inputs)))
+        entry = Operator(names, lower, heavy, dtypes, integer_inputs)
+        OPERATORS.update(dict.fromkeys(names, entry))
         return lower
 
     return register
 
 
-def _check_tensors(node: Node, integer_inputs: tuple[int, ...]) -> None:
+def _check_tensors(node: Node, entry: Operator) -> None:
     tensors = [
         (f"input '{ref.node.name}'", ref.spec, index) for index, ref in enumerate(node.inputs)
     ]
     for label, spec, index in [*tensors, *(("output", spec, -1) for spec in node.specs.values())]:
-        allowed = (
-            "float32",
-            None,
-            *(("int32", "int64", "bool") if index in integer_inputs else ()),
-        )
-        if spec.dtype not in allowed:
+        allowed = FLOAT32_OR_INTEGER if index in entry.integer_inputs else entry.dtypes
+        if spec.dtype not in (*allowed, None):
             raise Refusal(f"its {label} is {spec.dtype}, not float32")
         if spec.stype != "default":
             raise Refusal(f"its {label} is {spec.stype or 'possibly sparse'}, not dense")
@@ -143,12 +150,12 @@ def _check_tensors(node: Node, integer_inputs: tuple[int, ...]) -> None:
             raise Refusal(f"its {label} has more than 8 dimensions")
 
 
-def lower_node(node: Node, inputs: list[Step], known: dict[Any, Step]) -> list[Step]:
+def lower_node(node: Node, inputs: list[Step], known: Shared) -> list[Step]:
     """A step for each of the node's outputs."""
     if node.op not in OPERATORS:
         raise Refusal(f"the operator {node.op} is not supported")
     entry = OPERATORS[node.op]
-    _check_tensors(node, entry.integer_inputs)
+    _check_tensors(node, entry)
     lowering = Lowering(node, inputs, known)
     result = entry.lower(lowering)
     if lowering.unread:

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-MAX_LINKS = 12  # kernels::kMaxLinks
-LAYERS = ("conv", "deconv", "dense")
-CHAINS = ("pre", "inner", "middle", "post")
-INFINITY = float("inf")
+from .kinds import Input, Kind, Map, Result
 
-# The codes of the "reshape" step; the first five are MXNet's.
-KEEP, INFER, REST, MERGE, SPLIT, DROP, ZERO = 0, -1, -2, -3, -4, -5, -6
+MAX_LINKS = 12  # kernels::kMaxLinks
+CHAINS = ("pre", "inner", "middle", "post")  # those that run, in their order
+ALL_CHAINS = (*CHAINS, "folded")
+INFINITY = float("inf")
 
 
 class Link(NamedTuple):
@@ -30,29 +29,37 @@ class Link(NamedTuple):
     operand: Step | None = None
     axis: int | None = None
 
+    def by_channel(self) -> bool:
+        """Whether its second value is a number, or a constant for each index of axis 1."""
+        return self.operand is None or (self.axis == 1 and self.operand.constant)
+
 
 RELU = Link("clip", 0.0, INFINITY)
 
 
 @dataclass(eq=False)
 class Step:
-    """A step, and so its result. The kinds "input" and "tensor" are a region's leaves."""
+    """A step, and so its result. One that has several is read through `results`."""
 
-    kind: str
+    attrs: Any  # a Kind
     inputs: list[Any] = field(default_factory=list)  # Steps, and None for an absent one
-    attrs: dict[str, Any] = field(default_factory=dict)
     nodes: tuple[str, ...] = ()  # the model's nodes that it stands for
     pre: tuple[Link, ...] = ()
     inner: tuple[Link, ...] = ()
     middle: tuple[Link, ...] = ()
     post: tuple[Link, ...] = ()
+    folded: tuple[Link, ...] = ()
     constant: bool = False
     shape: tuple[int, ...] | None = None  # known for constants only
     rank: int | None = None  # where it is the same for every input that the model accepts
+    dtype: str | None = "float32"  # likewise
     data: np.ndarray | None = None
 
+    def is_a(self, *kinds: type[Kind]) -> bool:
+        return isinstance(self.attrs, kinds)
+
     def reads(self) -> list[Step]:
-        links = (*self.pre, *self.inner, *self.middle, *self.post)
+        links = (*self.pre, *self.inner, *self.middle, *self.post, *self.folded)
         return [each for each in (*self.inputs, *(link.operand for link in links)) if each]
 
     def become(self, other: Step, **changes: Any) -> None:
@@ -61,44 +68,41 @@ class Step:
 
     def link(self) -> Link | None:
         """The function of a step that is one function and nothing else."""
-        return self.post[0] if self.kind == "map" and len(self.post) == 1 else None
+        return self.post[0] if self.is_a(Map) and len(self.post) == 1 else None
 
 
 def make(
-    kind: str,
-    inputs: Sequence[Any],
-    nodes: Iterable[str] = (),
-    post: Iterable[Link] = (),
-    /,
-    **attrs: Any,
+    kind: Kind, inputs: Sequence[Any], nodes: Iterable[str] = (), post: Iterable[Link] = ()
 ) -> Step:
-    step = Step(kind, list(inputs), attrs, tuple(nodes), post=tuple(post))
+    step = Step(kind, list(inputs), tuple(nodes), post=tuple(post))
     step.constant = all(each.constant for each in step.reads())
-    step.rank = _rank(step)
+    step.dtype = kind.result_dtype([each and each.dtype for each in inputs], 0)
+    ranks = [
+        kind.result_rank([each and each.rank for each in inputs]),
+        *(link.operand.rank for link in step.post if link.operand and link.axis is None),
+    ]
+    step.rank = None if None in ranks else max(rank or 0 for rank in ranks)
     return step
 
 
-def _rank(step: Step) -> int | None:
-    ranks = [each.rank for each in step.reads()]
-    if step.kind == "reshape":
-        codes = step.attrs["codes"]
-        return None if REST in codes else len(codes) - codes.count(SPLIT) - codes.count(DROP)
-    if step.kind in ("conv", "deconv"):
-        return len(step.attrs["stride"]) + 2
-    if step.kind == "transpose":
-        return len(step.attrs["axes"]) or ranks[0]
-    if step.kind == "size":
-        return 1
-    if step.kind in ("dense", "softmax", "swap_axes", "slice", "split", "fill") and ranks:
-        return ranks[0]
-    if step.kind == "map":
-        ranks = [
-            ranks[0],
-            *(link.operand.rank for link in step.post if link.operand and link.axis is None),
-        ]
-    if step.kind in ("map", "matmul") and None not in ranks:
-        return max(rank or 0 for rank in ranks)
-    return None
+class Shared:
+    """Makes steps, each computation once."""
+
+    def __init__(self) -> None:
+        self._known: dict[Any, Step] = {}
+
+    def make(self, kind: Kind, inputs: Sequence[Any], post: Sequence[Link] = ()) -> Step:
+        key = (repr(kind), tuple(inputs), tuple(post))  # repr tells -0.0 from 0.0
+        if key not in self._known:
+            self._known[key] = make(kind, inputs, (), post)
+        return self._known[key]
+
+    def results(self, step: Step) -> list[Step]:
+        dtypes = [each and each.dtype for each in step.inputs]
+        results = [self.make(Result(index), [step]) for index in range(step.attrs.results())]
+        for index, result in enumerate(results):
+            result.rank, result.dtype = step.rank, step.attrs.result_dtype(dtypes, index)
+        return results
 
 
 class Program:
@@ -106,6 +110,7 @@ class Program:
 
     def __init__(self, outputs: list[Step]) -> None:
         self.outputs = outputs
+        self.constants = Shared()  # for those that passes make
         self.refresh()
 
     def refresh(self) -> None:
@@ -123,7 +128,7 @@ class Program:
         A rule may hand a step's reads over to another, but must not add a reader to a step.
         """
         for step in self.steps:
-            if not step.constant and step.kind != "input":
+            if not step.constant and not step.is_a(Input):
                 rule(self, step)
         self.refresh()
 

@@ -8,7 +8,7 @@ import atheris
 with atheris.instrument_imports(include=["subgraph_ext"]):
     from subgraph_ext import Node, Refusal
     from subgraph_ext.host import runtime
-    from subgraph_ext.onednn import lowering, plan
+    from subgraph_ext.onednn import plan
     from subgraph_ext.testing.random_graphs import single_operator
     from subgraph_ext.testing.recipes import RECIPES
 
@@ -32,7 +32,7 @@ def try_attribute(data):
     value = node.attr(key)
     assert value is None or isinstance(value, (int, float, str, tuple))
     with contextlib.suppress(Refusal):
-        lowering.lower_node(node, [plan.leaf(ref, {}) for ref in node.inputs], {})
+        plan.check_support(node)
 
 
 atheris.Setup(sys.argv, try_attribute)

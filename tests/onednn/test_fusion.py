@@ -53,7 +53,7 @@ CASES = {
     ),
     "order_is_kept": (lambda b, x: x - sym.relu(b.conv(x)), ["conv+relu+rsub"]),
     "broadcast_residual": (lambda b, x: sym.broadcast_add(b.conv(x), x), ["conv+add"]),
-    "lone_batch_norm": (lambda b, x: sym.relu(b.batch_norm(x)), ["mul+add+relu"]),
+    "lone_batch_norm": (lambda b, x: sym.relu(b.batch_norm(x)), ["sub+mul+add+relu"]),
     "dense_batch_norm": (
         lambda b, x: b.batch_norm(b.dense(x, 5), fix_gamma=False),
         ["reshape", "dense"],
@@ -78,7 +78,7 @@ CASES = {
     "normalised_input": (lambda b, x: b.conv((x - 127.5) / 64), ["sub+div+conv"]),
     "pre_activation": (
         lambda b, x: one_by_one(b, sym.relu(b.batch_norm(x))),
-        ["mul+add+relu+conv"],
+        ["sub+mul+add+relu+conv"],
     ),
     "zero_padding": (
         lambda b, x: b.conv(sym.Pad(x, mode="constant", pad_width=(0, 0, 0, 0, 0, 1, 2, 0))),
@@ -109,6 +109,7 @@ CASES = {
         [
             "dense",
             "slice",
+            "cast",
             "size",
             "sqrt",
             "slice",

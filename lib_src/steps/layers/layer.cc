@@ -1,15 +1,48 @@
 #include "steps/layers/layer.h"
 
+#include <cmath>
+
 #include "steps/layers/algorithms.h"
-#include "steps/steps.h"
 
 namespace sx {
 namespace {
 
 constexpr i64 kMaxWindow = 1 << 20;
+// A folded bias cancels sums of its own size, and leaves their rounding behind. Up to here, that
+// is below 1e-5 of a normalised result.
+constexpr float kMaxFoldedBias = 64;
 
-Dims per_axis(const Step& step, const char* name, i64 axes, i64 low) {
-  const Dims values = step.attrs[name].integers(low, kMaxWindow);
+struct Dense {
+  i64 channels;
+
+  void declare(Fields& field) { field("channels", channels, 0); }
+};
+
+struct Conv : Dense {
+  i64 groups;
+  Dims kernel, stride, dilation, pad_begin, pad_end;
+
+  void declare(Fields& field) {
+    Dense::declare(field);
+    field("groups", groups, 1, kMaxWindow);
+    field("kernel", kernel, 1);
+    field("stride", stride, 1, kMaxWindow);
+    field("dilation", dilation, 1, kMaxWindow);
+    field("pad_begin", pad_begin, 0, kMaxWindow);
+    field("pad_end", pad_end, -kMaxWindow, kMaxWindow);
+  }
+};
+
+struct Deconv : Conv {
+  Dims target;
+
+  void declare(Fields& field) {
+    Conv::declare(field);
+    field("target", target, 0, kMaxWindow);
+  }
+};
+
+const Dims& per_axis(const Dims& values, const char* name, i64 axes) {
   require(static_cast<i64>(values.size()) == axes, "'", name, "' does not have ", axes, " entries");
   return values;
 }
@@ -55,7 +88,8 @@ Layer convolution(const Step& step, const Dims& data, const Dims& weight) {
   require(axes >= 1 && axes <= 3 && data.size() == weight.size() && elements(weight) > 0,
           "the input ", data, " does not fit the weight ", weight);
   layer.transposed = step.kind == "deconv";
-  layer.groups = step.attrs["groups"].integer(1, kMaxWindow);
+  const Conv& attrs = layer.transposed ? step.as<Deconv>() : step.as<Conv>();
+  layer.groups = attrs.groups;
   layer.batch = data[0];
   layer.in_channels = layer.transposed ? weight[0] : weight[1] * layer.groups;
   layer.out_channels = layer.transposed ? weight[1] * layer.groups : weight[0];
@@ -63,18 +97,21 @@ Layer convolution(const Step& step, const Dims& data, const Dims& weight) {
           " does not fit the weight ", weight, " in ", layer.groups, " groups");
   layer.in = part(data, 2, rank);
   layer.kernel = part(weight, 2, rank);
-  layer.stride = per_axis(step, "stride", axes, 1);
-  layer.dilation = per_axis(step, "dilation", axes, 1);
-  layer.pad_begin = per_axis(step, "pad_begin", axes, 0);
-  layer.pad_end = per_axis(step, "pad_end", axes, layer.transposed ? -kMaxWindow : 0);
-  if (layer.transposed && !step.attrs["target"].null())
-    crop_to_target(layer, per_axis(step, "target", axes, 0));
+  require(layer.kernel == attrs.kernel && layer.out_channels == attrs.channels, "the weight ",
+          weight, " does not fit ", attrs.channels, " filters of size ", attrs.kernel);
+  layer.stride = per_axis(attrs.stride, "stride", axes);
+  layer.dilation = per_axis(attrs.dilation, "dilation", axes);
+  layer.pad_begin = per_axis(attrs.pad_begin, "pad_begin", axes);
+  layer.pad_end = per_axis(attrs.pad_end, "pad_end", axes);
+  if (layer.transposed && !step.as<Deconv>().target.empty())
+    crop_to_target(layer, per_axis(step.as<Deconv>().target, "target", axes));
   for (i64 axis = 0; axis < axes; ++axis) {
     const i64 padding = layer.pad_begin[axis] + layer.pad_end[axis];
     if (layer.transposed) {
       layer.out.push_back(uncropped(layer, axis) - padding);
       continue;
     }
+    require(layer.pad_end[axis] >= 0, "its padding is negative");
     const i64 room = layer.in[axis] + padding - span(layer, axis);
     require(room >= 0, "the kernel is larger than the input ", data);
     layer.out.push_back(room / layer.stride[axis] + 1);
@@ -86,6 +123,8 @@ Layer convolution(const Step& step, const Dims& data, const Dims& weight) {
 Layer dense_layer(const Step& step, const Dims& data, const Dims& weight) {
   require(!data.empty() && weight.size() == 2 && data.back() == weight[1], "the input ", data,
           " does not fit the weight ", weight);
+  require(weight[0] == step.as<Dense>().channels, "the weight ", weight, " does not fit ",
+          step.as<Dense>().channels, " channels");
   Layer layer = with_inputs(step);
   const i64 rank = static_cast<i64>(data.size());
   layer.batch = elements(part(data, 0, rank - 1));
@@ -95,7 +134,7 @@ Layer dense_layer(const Step& step, const Dims& data, const Dims& weight) {
   return layer;
 }
 
-Dims layer_shape(const Step& step, const Shapes& inputs) {
+Dims layer_shape(const Step& step, const Inputs& inputs) {
   const Layer layer = read_layer(step, inputs[0], inputs[1]);
   for (size_t input : {2, 3}) {
     if (!step.has(input)) continue;
@@ -109,33 +148,46 @@ Dims layer_shape(const Step& step, const Shapes& inputs) {
   return dims;
 }
 
-// A scale or bias that cannot be packed with the weights is applied to the result instead.
-void unfold(Builder& builder, Layer& layer) {
-  if (builder.is_constant(layer.weight) && builder.is_constant(layer.scale) &&
-      builder.is_constant(layer.bias))
-    return;
-  const i64 channels = layer.out_order.back();
-  for (auto [fn, value] :
-       {std::pair{kernels::Fn::add, &layer.bias}, std::pair{kernels::Fn::mul, &layer.scale}}) {
-    if (*value != kAbsent) layer.post.insert(layer.post.begin(), Link{fn, 0, 0, *value, channels});
-    *value = kAbsent;
-  }
+bool has_large_bias(Builder& builder, const Layer& layer) {
+  const Builder::Constant bias = builder.constant(layer.bias);
+  if (!bias.data) return false;
+  if (bias.owner) builder.owned(bias.owner);  // so that other shapes need not compute it again
+  return !std::all_of(bias.data, bias.data + elements(builder.dims(layer.bias)),
+                      [](float value) { return std::fabs(value) <= kMaxFoldedBias; });
 }
 
 Tensor build_layer(const Step& step, Builder& builder) {
-  Layer layer = read_layer(step, builder.dims(step.input(0)), builder.dims(step.input(1)));
-  unfold(builder, layer);
-  return build_best(builder, layer);
+  return build_best(builder, unfolded_layer(step, builder));
 }
+
+constexpr char kInputs[] = "data weight bias? scale?";
+const Declared<Conv> kConv("conv", {kInputs, gives_floats, "pre folded post"}, layer_shape,
+                           build_layer);
+const Declared<Deconv> kDeconv("deconv", {kInputs, gives_floats, "folded post"}, layer_shape,
+                               build_layer);
+const Declared<Dense> kDense("dense", {kInputs, gives_floats, "folded post"}, layer_shape,
+                             build_layer);
 
 }  // namespace
 
-const StepKind kinds::conv{layer_shape, build_layer};
-const StepKind kinds::deconv{layer_shape, build_layer};
-const StepKind kinds::dense{layer_shape, build_layer};
-
 Layer read_layer(const Step& step, const Dims& data, const Dims& weight) {
   return step.kind == "dense" ? dense_layer(step, data, weight) : convolution(step, data, weight);
+}
+
+Layer unfolded_layer(const Step& step, Builder& builder) {
+  Layer layer = read_layer(step, builder.dims(step.input(0)), builder.dims(step.input(1)));
+  const bool fixed = builder.is_constant(layer.weight) && builder.is_constant(layer.scale) &&
+                     builder.is_constant(layer.bias);
+  if (fixed && (step.folded.empty() || !has_large_bias(builder, layer))) return layer;
+  Links links = step.folded;
+  for (auto [fn, value] :
+       {std::pair{kernels::Fn::mul, &layer.scale}, std::pair{kernels::Fn::add, &layer.bias}}) {
+    if (*value != kAbsent && step.folded.empty())
+      links.push_back({fn, 0, 0, *value, layer.out_order.back()});
+    *value = kAbsent;
+  }
+  layer.post.insert(layer.post.begin(), links.begin(), links.end());
+  return layer;
 }
 
 Tensor input_rows(Builder& builder, const Layer& layer) {

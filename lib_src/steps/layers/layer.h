@@ -41,6 +41,8 @@ struct Layer {
 };
 
 Layer read_layer(const Step& step, const Dims& data, const Dims& weight);
+// The layer to compute: a scale or bias that may not be packed with the weights has joined `post`.
+Layer unfolded_layer(const Step& step, Builder& builder);
 
 // The input after `pre`, with channels innermost and one stride between pixels.
 Tensor input_rows(Builder& builder, const Layer& layer);

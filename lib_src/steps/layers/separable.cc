@@ -104,13 +104,15 @@ Tensor build_separable(const Steps& steps, Builder& builder) {
   const Tensor input = builder.rows(first.input(0), order);
   const i64 from = *row_stride(input, order);
   std::optional<Pointwise> expand;
-  if (&first != &middle)
-    expand.emplace(builder, layer_of(first, builder),
-                   Epilogue(builder, first.post, builder.dims(first.value), order));
-  const Depthwise filter(builder, layer_of(middle, builder));
-  const Epilogue activation(builder, middle.post, builder.dims(middle.value), order);
-  const Pointwise project(builder, layer_of(last, builder),
-                          Epilogue(builder, last.post, order, true));
+  if (&first != &middle) {
+    const Layer expansion = unfolded_layer(first, builder);
+    expand.emplace(builder, expansion,
+                   Epilogue(builder, expansion.post, builder.dims(first.value), order));
+  }
+  const Depthwise filter(builder, unfolded_layer(middle, builder));
+  const Epilogue activation(builder, filter.layer.post, builder.dims(middle.value), order);
+  const Layer projection = unfolded_layer(last, builder);
+  const Pointwise project(builder, projection, Epilogue(builder, projection.post, order, true));
   const Layer& layer = filter.layer;
   const i64 stride = round_up(layer.groups, 16), line = layer.in[1] * stride,
             ring = expand ? layer.kernel[0] : 0;

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from ... import Refusal
-from ..lowering import Lowering, operator
-from ..steps import INFER, RELU, Link, Step
+from ...native import DTYPES
+from ..kinds import INFER, Fill, LengthMask
+from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
+from ..steps import RELU, Link, Step
 
 _NEGATE = Link("mul", -1.0)
 _PLAIN = (
@@ -128,18 +130,20 @@ def add_n(op: Lowering) -> Step:
     return op.apply(op.x, *(Link("add", operand=other) for other in op.inputs[1:]))
 
 
+@operator("_copy", "_np_copy", "_npi_copy", "BlockGrad", dtypes=FLOAT32_OR_INTEGER)
+def identity(op: Lowering) -> Step:
+    """Removed."""
+    return op.x
+
+
 @operator(
-    "_copy",
-    "_np_copy",
-    "_npi_copy",
-    "BlockGrad",
     "make_loss",
     "MakeLoss",
     "LinearRegressionOutput",
     "MAERegressionOutput",
     "LogisticRegressionOutput",
 )
-def identity(op: Lowering) -> Step:
+def loss(op: Lowering) -> Step:
     """Removed, but for the sigmoid of LogisticRegressionOutput."""
     op.ignore("grad_scale", "valid_thresh", "normalization")
     return op.apply(op.x, Link("sigmoid")) if op.node.op.startswith("Logistic") else op.x
@@ -153,8 +157,14 @@ def dropout(op: Lowering) -> Step:
     return op.x
 
 
-@operator("Cast", "amp_cast")
+@operator("Cast", dtypes=DTYPES)
 def cast(op: Lowering) -> Step:
+    """Not bfloat16. Fractions are cut off, and integers wrap round."""
+    return op.cast(op.x, op.choice("dtype", DTYPES))
+
+
+@operator("amp_cast")
+def amp_cast(op: Lowering) -> Step:
     """From float32 to float32 only; removed."""
     op.choice("dtype", ("float32",))
     if op.node.inputs[0].dtype is None:
@@ -164,7 +174,7 @@ def cast(op: Lowering) -> Step:
 
 @operator("where", "_npi_where", integer_inputs=(0,))
 def where(op: Lowering) -> Step:
-    condition, chosen, other = op.inputs
+    condition, chosen, other = op.cast(op.x), *op.inputs[1:]
     # The classic operator's condition has the same shape, or selects whole rows.
     axis = 0 if op.node.op == "where" else None
 
@@ -172,8 +182,8 @@ def where(op: Lowering) -> Step:
         return op.apply(x, Link(fn, b=value, operand=condition, axis=axis))
 
     for x, filler, fn in ((chosen, other, "fill_unless"), (other, chosen, "fill_if")):
-        if filler.kind == "fill" and (axis == 0 or filler.inputs == [x]):
-            return fill(x, fn, filler.attrs["value"])
+        if filler.is_a(Fill) and (axis == 0 or filler.inputs == [x]):
+            return fill(x, fn, filler.attrs.value)
     return op.apply(
         fill(chosen, "fill_unless", 0.0), Link("add", operand=fill(other, "fill_if", 0.0))
     )
@@ -182,20 +192,14 @@ def where(op: Lowering) -> Step:
 @operator("_npi_where_lscalar", "_npi_where_rscalar", integer_inputs=(0,))
 def where_scalar(op: Lowering) -> Step:
     fn = "fill_if" if op.node.op.endswith("lscalar") else "fill_unless"
-    return op.apply(op.inputs[1], Link(fn, b=op.number("scalar", 0.0), operand=op.x))
-
-
-def within_length(op: Lowering, x: Step, lengths: Step, axis: int) -> Step:
-    """Whether each position along `axis` comes before its length; `lengths` has size 1 there."""
-    positions = op.step("arange", x, axis=axis, start=0, step=1, repeat=1)
-    return op.apply(lengths, Link("trunc"), Link("greater", operand=positions, axis=axis))
+    return op.apply(op.inputs[1], Link(fn, b=op.number("scalar", 0.0), operand=op.cast(op.x)))
 
 
 @operator("SequenceMask", integer_inputs=(1,))
 def sequence_mask(op: Lowering) -> Step:
-    axis, value = op.choice("axis", (0, 1), 0), op.number("value", 0.0)
+    axis, value = int(op.choice("axis", (0, 1), 0)), op.number("value", 0.0)
     if not op.flag("use_sequence_length"):
         return op.x
     lengths = op.reshape(op.inputs[1], *((INFER, 1) if axis else (1, INFER)))
-    kept = within_length(op, op.x, lengths, axis)
+    kept = op.step(LengthMask(axis), lengths, op.x)
     return op.apply(op.x, Link("fill_unless", b=value, operand=kept, axis=0))

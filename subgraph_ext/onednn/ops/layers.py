@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ... import Refusal
+from ..kinds import INFER, KEEP, Conv, Deconv, Dense
 from ..lowering import Lowering, operator
-from ..steps import INFER, KEEP, Step
+from ..steps import Step
 
 _LAYOUTS = (None, "NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC")
 
@@ -56,7 +57,7 @@ def convolution(op: Lowering) -> Step:
     x, weight = op.inputs[:2]
     if last := is_channels_last(op):
         x, weight = channels_first(op, x, axes), channels_first(op, weight, axes)
-    y = op.step("deconv" if transposed else "conv", x, weight, _bias(op, transposed), None, **attrs)
+    y = op.step((Deconv if transposed else Conv)(**attrs), x, weight, _bias(op, transposed), None)
     return channels_last(op, y, axes) if last else y
 
 
@@ -66,4 +67,4 @@ def fully_connected(op: Lowering) -> Step:
     bias = _bias(op, False)
     if bias is not None and bias.rank != 1:
         bias = op.reshape(bias, INFER)  # MXNet also takes a column
-    return op.step("dense", x, op.inputs[1], bias, None, channels=op.integer("num_hidden"))
+    return op.step(Dense(op.integer("num_hidden")), x, op.inputs[1], bias, None)

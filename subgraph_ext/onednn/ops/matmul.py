@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ... import Refusal
+from ..kinds import INFER, KEEP, SPLIT, Dot, Matmul, Size, Split, SwapAxes
 from ..lowering import Lowering, operator
-from ..steps import INFER, KEEP, SPLIT, Link, Step
+from ..steps import Link, Step
 
 
 def _swapped(op: Lowering, x: Step) -> Step:
-    return op.step("swap_axes", x, first=-1, second=-2)
+    return op.step(SwapAxes(-1, -2), x)
 
 
 def _over_root_of_width(op: Lowering, x: Step) -> Step:
-    return op.apply(x, Link("div", operand=op.apply(op.step("size", x, axis=-1), Link("sqrt"))))
+    return op.apply(x, Link("div", operand=op.apply(op.step(Size(-1), x), Link("sqrt"))))
 
 
 @operator("batch_dot", heavy=True)
@@ -23,7 +22,7 @@ def batch_dot(op: Lowering) -> Step:
     a, b = (
         _swapped(op, x) if op.flag(f"transpose_{side}") else x for x, side in zip(op.inputs, "ab")
     )
-    return op.step("matmul", a, b)
+    return op.step(Matmul(), a, b)
 
 
 @operator("_npi_matmul", "_npi_dot", "_np_dot", heavy=True)
@@ -32,14 +31,13 @@ def numpy_matmul(op: Lowering) -> Step:
     left, right = (len(ref.shape or ()) for ref in op.node.inputs)
     if min(left, right) < 2 or (op.node.op.endswith("dot") and right != 2):
         raise Refusal("its inputs are not known to be matrices")
-    return op.step("matmul" if op.node.op.endswith("matmul") else "dot", *op.inputs)
+    return op.step(Matmul() if op.node.op.endswith("matmul") else Dot(), *op.inputs)
 
 
 @operator("dot", heavy=True)
 def dot(op: Lowering) -> Step:
     op.choice("forward_stype", (None, "default"), None)
-    flags: dict[str, Any] = {key: op.flag(key) for key in ("transpose_a", "transpose_b")}
-    return op.step("dot", *op.inputs, **flags)
+    return op.step(Dot(op.flag("transpose_a"), op.flag("transpose_b")), *op.inputs)
 
 
 @operator("_contrib_div_sqrt_dim")
@@ -50,7 +48,7 @@ def div_sqrt_dim(op: Lowering) -> Step:
 def _heads(op: Lowering, x: Step, parts: int, index: int) -> Step:
     """One projection out of (time, batch, heads * parts * width), as (batch * heads, time, width)."""
     split = op.reshape(x, KEEP, KEEP, op.integer("heads"), INFER)
-    part = op.step("split", split, axis=3, parts=parts, index=index)
+    part = op.step(Split(3, parts, index), split)
     return op.reshape(op.transpose(part, 1, 2, 0, 3), INFER, KEEP, KEEP, reverse=True)
 
 
@@ -62,7 +60,7 @@ def interleaved_scores(op: Lowering) -> Step:
         queries, keys = _heads(op, op.x, 3, 0), _heads(op, op.x, 3, 1)
     else:
         queries, keys = _heads(op, op.x, 1, 0), _heads(op, op.inputs[1], 2, 0)
-    return op.step("matmul", _over_root_of_width(op, queries), _swapped(op, keys))
+    return op.step(Matmul(), _over_root_of_width(op, queries), _swapped(op, keys))
 
 
 @operator(
@@ -72,6 +70,6 @@ def interleaved_scores(op: Lowering) -> Step:
 )
 def interleaved_values(op: Lowering) -> Step:
     parts = 3 if "selfatt" in op.node.op else 2
-    mixed = op.step("matmul", op.inputs[1], _heads(op, op.x, parts, parts - 1))
+    mixed = op.step(Matmul(), op.inputs[1], _heads(op, op.x, parts, parts - 1))
     by_head = op.reshape(mixed, SPLIT, INFER, op.integer("heads"), KEEP, KEEP)
     return op.reshape(op.transpose(by_head, 2, 0, 1, 3), KEEP, KEEP, INFER)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ... import Refusal
+from ..kinds import ExpandDims, LengthMask, Lrn, Map, Softmax, Standardize
 from ..lowering import Lowering, operator
 from ..steps import INFINITY, Link, Step
-from .elementwise import within_length
 from .pooling import reduce
 
 
@@ -26,10 +26,12 @@ def batch_norm(op: Lowering) -> Step:
     x, gamma, beta, mean, variance = op.inputs
     numerator = Link("rdiv", 1.0) if op.flag("fix_gamma", True) else Link("rdiv", operand=gamma)
     scale = op.step(
-        "map", variance, post=[Link("add", op.number("eps", 1e-3)), Link("sqrt"), numerator]
+        Map(), variance, post=[Link("add", op.number("eps", 1e-3)), Link("sqrt"), numerator]
     )
-    shift = op.step("map", mean, post=[Link("mul", operand=scale), Link("rsub", operand=beta)])
-    return _scale_and_shift(op, x, scale, shift, op.integer("axis", 1))
+    axis = op.integer("axis", 1)
+    # Scaling first would magnify the rounding of an input that lies far from zero.
+    centred = op.apply(x, Link("sub", operand=mean, axis=axis))
+    return _scale_and_shift(op, centred, scale, beta, axis)
 
 
 @operator("LayerNorm", heavy=True)
@@ -37,7 +39,7 @@ def layer_norm(op: Lowering) -> Step:
     """Any axis. No `output_mean_var`."""
     _no_statistics(op)
     axis = op.integer("axis", -1)
-    y = op.step("standardize", op.x, axis=axis, epsilon=op.number("eps", 1e-5))
+    y = op.step(Standardize(axis, op.number("eps", 1e-5)), op.x)
     return _scale_and_shift(op, y, op.inputs[1], op.inputs[2], axis)
 
 
@@ -62,15 +64,14 @@ def l2_normalization(op: Lowering) -> Step:
 
 @operator("LRN", heavy=True)
 def local_response_norm(op: Lowering) -> Step:
-    return op.step(
-        "lrn",
-        op.x,
+    lrn = Lrn(
         axis=1,
         size=op.integer("nsize"),
         alpha=op.number("alpha", 1e-4),
         beta=op.number("beta", 0.75),
         bias=op.number("knorm", 2.0),
     )
+    return op.step(lrn, op.x)
 
 
 @operator(
@@ -82,19 +83,18 @@ def softmax(op: Lowering) -> Step:
     op.choice("dtype", (None, "float32"), None)
     op.ignore("normalize")
     temperature = op.number("temperature", 1.0) * (-1 if op.node.op == "softmin" else 1)
-    x = op.x if temperature == 1 else op.apply(op.x, Link("div", temperature))
+    if not 1e-30 < abs(temperature) < 1e30:
+        raise Refusal("its temperature is too near zero or infinity")
+    x = op.x if temperature > 0 else op.apply(op.x, Link("mul", -1.0))
+    kind = Softmax(axis, logarithm, None if abs(temperature) == 1 else abs(temperature))
     uses_length = op.flag("use_length")
     if len(op.inputs) == 1:
-        return op.step("softmax", x, axis=axis, log=logarithm)
-    kept = op.inputs[1]
+        return op.step(kind, x)
     if uses_length:
-        kept = within_length(op, op.x, op.step("expand_dims", kept, axis=axis), axis)
-    y = op.step(
-        "softmax",
-        op.apply(x, Link("fill_unless", b=-INFINITY, operand=kept)),
-        axis=axis,
-        log=logarithm,
-    )
+        kept = op.step(LengthMask(axis), op.step(ExpandDims(axis), op.inputs[1]), op.x)
+    else:
+        kept = op.cast(op.inputs[1])
+    y = op.step(kind, op.apply(x, Link("fill_unless", b=-INFINITY, operand=kept)))
     return op.apply(
         y, Link("fill_unless", b=-INFINITY if logarithm and not uses_length else 0.0, operand=kept)
     )
@@ -114,4 +114,4 @@ def softmax_output(op: Lowering) -> Step:
     is_matrix = flattened or len(data.shape or ()) == 2
     if not (op.flag("preserve_shape") or by_channel or is_matrix or op.node.op != "SoftmaxOutput"):
         raise Refusal("its input may not be a matrix, and MXNet's kernels then differ on the axis")
-    return op.step("softmax", op.x, axis=1 if by_channel else -1, log=False)
+    return op.step(Softmax(1 if by_channel else -1), op.x)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ... import Refusal
+from ..kinds import Concat, Deconv, Pool, Reduce, Repeat, Resize
 from ..lowering import Lowering, operator
 from ..steps import Link, Step
 from .layers import channels_first, channels_last, is_channels_last, per_axis
@@ -16,14 +18,14 @@ _POWERS = {
 }
 
 
-def reduce(op: Lowering, x: Step, kind: str, axes: Sequence[int], exclude: bool = False) -> Step:
-    return op.step("reduce", x, kind=kind, axes=tuple(axes), exclude=exclude, keepdims=True)
+def reduce(op: Lowering, x: Step, kind: Any, axes: Sequence[int], exclude: bool = False) -> Step:
+    return op.step(Reduce(kind, tuple(axes), exclude, keepdims=True), x)
 
 
 @operator("Pooling", heavy=True)
 def pooling(op: Lowering) -> Step:
     """max, avg, sum and lp; 1-D to 3-D; every convention; global; channels first or last."""
-    kind = op.choice("pool_type", ("max", "avg", "sum", "lp"), "max")
+    kind: Any = op.choice("pool_type", ("max", "avg", "sum", "lp"), "max")
     before, after = _POWERS[op.choice("p_value", (1, 2, 3)) if kind == "lp" else 1]
     op.ignore("p_value")
     op.choice("output_size", (None,), None)
@@ -52,9 +54,7 @@ def pooling(op: Lowering) -> Step:
         and any(s + p > k for s, p, k in zip(stride, pad, kernel))
     ):
         raise Refusal("its last window can be empty, and MXNet's average of that is not defined")
-    y = op.step(
-        "pool",
-        channels_first(op, x, axes) if last else x,
+    pool = Pool(
         kind=kind,
         kernel=kernel,
         stride=stride,
@@ -62,6 +62,7 @@ def pooling(op: Lowering) -> Step:
         convention=convention,
         count_padding=count_padding,
     )
+    y = op.step(pool, channels_first(op, x, axes) if last else x)
     return op.apply(channels_last(op, y, axes) if last else y, *after)
 
 
@@ -73,7 +74,7 @@ def adaptive_pooling(op: Lowering) -> Step:
     size = (op.integers("output_size", (1,)) * 2)[:2]
     if size == (1, 1):
         return reduce(op, op.x, "mean", (0, 1), exclude=True)
-    return op.step("pool", op.x, kind="avg", size=size)
+    return op.step(Pool("avg", size), op.x)
 
 
 @operator(
@@ -98,15 +99,8 @@ def reduction(op: Lowering) -> Step:
         if op.get("axis", None) == ():
             return op.x
     axes, exclude = op.integers("axis", ()), op.flag("exclude")
-    return op.step(
-        "reduce",
-        op.x,
-        kind=op.node.op.rpartition("_")[2],
-        axes=axes,
-        exclude=exclude or not axes,
-        keepdims=op.flag("keepdims"),
-        scalar=numpy_style,
-    )
+    kind: Any = op.node.op.rpartition("_")[2]
+    return op.step(Reduce(kind, axes, exclude or not axes, op.flag("keepdims"), numpy_style), op.x)
 
 
 @operator("UpSampling")
@@ -116,11 +110,7 @@ def upsampling(op: Lowering) -> Step:
     mode = op.choice("multi_input_mode", ("concat", "sum"), "concat")
     if op.choice("sample_type", ("nearest", "bilinear")) == "bilinear":
         pad = (scale // 2,) * 2
-        return op.step(
-            "deconv",
-            *op.inputs,
-            None,
-            None,
+        deconv = Deconv(
             channels=channels,
             groups=channels,
             stride=(scale,) * 2,
@@ -129,10 +119,11 @@ def upsampling(op: Lowering) -> Step:
             pad_begin=pad,
             pad_end=pad,
         )
-    first = op.step("repeat", op.x, axes=(2, 3), count=scale)
-    others = [op.step("repeat", x, first, axes=(2, 3)) for x in op.inputs[1:]]
+        return op.step(deconv, *op.inputs, None, None)
+    first = op.step(Repeat((2, 3), scale), op.x)
+    others = [op.step(Repeat((2, 3)), x, first) for x in op.inputs[1:]]
     if mode == "concat" and others:
-        return op.step("concat", first, *others, axis=1)
+        return op.step(Concat(1), first, *others)
     return op.apply(first, *(Link("add", operand=other) for other in others))
 
 
@@ -143,9 +134,7 @@ def bilinear_resize(op: Lowering) -> Step:
     scale_height, scale_width = op.number("scale_height", None), op.number("scale_width", None)
     if scale_height is not None and scale_width is None:
         raise Refusal("it has scale_height without scale_width")
-    return op.step(
-        "resize",
-        *op.inputs,
+    resize = Resize(
         mode=op.choice("mode", modes, "size"),
         height=op.integer("height", 1),
         width=op.integer("width", 1),
@@ -153,3 +142,4 @@ def bilinear_resize(op: Lowering) -> Step:
         scale_width=None if scale_height is None else scale_width,
         align_corners=op.flag("align_corners", True),
     )
+    return op.step(resize, *op.inputs)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 
 from ... import Refusal
+from ..kinds import Arange, Fill, Gather
 from ..lowering import Lowering, operator
 from ..steps import Step
-
-_EXACT_INTEGERS = 2**24
 
 
 def _only_float32(op: Lowering) -> None:
@@ -18,7 +17,7 @@ def _only_float32(op: Lowering) -> None:
 @operator("zeros_like", "ones_like", "_npi_full_like")
 def fill_like(op: Lowering) -> Step:
     _only_float32(op)
-    return op.step("fill", op.x, value=op.number("fill_value", float(op.node.op == "ones_like")))
+    return op.step(Fill(op.number("fill_value", float(op.node.op == "ones_like"))), op.x)
 
 
 @operator("_zeros", "_ones", "_full", "_npi_zeros", "_npi_ones")
@@ -28,9 +27,7 @@ def fill(op: Lowering) -> Step:
     shape = op.integers("shape", (0,))
     if None in shape or min(shape) <= 0:
         raise Refusal("its shape is left for MXNet to infer")
-    return op.step(
-        "fill", shape=shape, value=op.number("value", float(op.node.op.endswith("ones")))
-    )
+    return op.step(Fill(op.number("value", float(op.node.op.endswith("ones"))), shape))
 
 
 @operator("_arange", "_npi_arange", "_contrib_arange_like")
@@ -38,25 +35,19 @@ def arange(op: Lowering) -> Step:
     """No `infer_range`."""
     start, step, repeat = op.number("start", 0.0), op.number("step", 1.0), op.integer("repeat", 1)
     if op.inputs:
-        return op.step(
-            "arange", op.x, axis=op.integer("axis", None), start=start, step=step, repeat=repeat
-        )
+        return op.step(Arange(start, step, repeat, op.integer("axis", None)), op.x)
     _only_float32(op)
     stop = op.number("stop", None)
     start, stop = (0.0, start) if stop is None else (start, stop)
     count = (stop - start) / step if step else 0
     if op.flag("infer_range") or not 0 < count < 2**31:
         raise Refusal("its range is empty or left for MXNet to infer")
-    return op.step(
-        "arange", shape=(math.ceil(count) * repeat,), start=start, step=step, repeat=repeat
-    )
+    return op.step(Arange(start, step, repeat, shape=(math.ceil(count) * repeat,)))
 
 
 @operator("Embedding", heavy=True, integer_inputs=(0,))
 def embedding(op: Lowering) -> Step:
-    """Dense tables of up to 2^24 rows; float or integer indices."""
+    """Dense tables; float or integer indices."""
     _only_float32(op)
-    op.ignore("output_dim")
-    if op.integer("input_dim") > _EXACT_INTEGERS:
-        raise Refusal("its table has more rows than a float32 can count")
-    return op.step("gather", *op.inputs)
+    op.ignore("input_dim", "output_dim")
+    return op.step(Gather(), *op.inputs)

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
-from ..steps import Program
+import functools
+from collections.abc import Callable
+
+from ..steps import Program, Step
 from . import activations, attention, blocks, folding, fusion, reordering
 
 
+def _each_step(rule: Callable[[Program, Step], None]) -> Callable[[Program], None]:
+    return functools.wraps(rule)(lambda program: program.rewrite(rule))
+
+
+PASSES = (
+    _each_step(activations.recognise_gate),
+    _each_step(attention.drop_round_trip),
+    _each_step(reordering.sink_transpose),
+    _each_step(folding.fold_padding),
+    folding.fold_scales_and_shifts,
+    _each_step(reordering.pool_first),
+    reordering.skip_unread_pixels,
+    _each_step(fusion.fuse_into_producer),
+    _each_step(blocks.recognise_excitation),
+    _each_step(blocks.recognise_shuffle),
+    _each_step(fusion.fuse_into_producer),
+    _each_step(fusion.fuse_into_reader),
+    _each_step(attention.recognise_attention),
+    attention.join_projections,
+)
+
+
 def optimize(program: Program) -> None:
-    program.rewrite(activations.recognise)
-    program.rewrite(attention.drop_round_trip)
-    program.rewrite(reordering.sink_transpose)
-    program.rewrite(folding.fold_padding)
-    program.rewrite(folding.fold_scale_and_shift)
-    program.rewrite(reordering.pool_first)
-    reordering.skip_unread_pixels(program)
-    program.rewrite(fusion.fuse_into_producer)
-    program.rewrite(blocks.recognise_excitation)
-    program.rewrite(blocks.recognise_shuffle)
-    program.rewrite(fusion.fuse_into_producer)
-    program.rewrite(fusion.fuse_into_reader)
-    program.rewrite(attention.recognise)
-    attention.join_projections(program)
+    for run in PASSES:
+        run(program)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from ..kinds import Map
 from ..steps import Link, Program, Step, make
+
+_MAX_SHIFT = 64  # beyond it, a gate that scaled before it shifted would lose digits
 
 
 @dataclass
@@ -43,12 +46,13 @@ def _gate(outer: _Term, link: Link, inner: _Term) -> tuple[Link, float] | None:
         return (Link("gelu"), 2 * outer.scale) if _close(inner.scale, math.sqrt(0.5)) else None
     if link.fn == "sigmoid" and outer.shift == inner.shift == 0:
         return Link("swish", inner.scale), outer.scale
-    if link.fn == "clip" and outer.shift == link.a == 0 and 0 < link.b < math.inf:
+    ramp = link.fn == "clip" and outer.shift == link.a == 0 and 0 < link.b < math.inf
+    if ramp and abs(inner.shift) <= _MAX_SHIFT * link.b:
         return Link("hard_swish", inner.scale / link.b, inner.shift / link.b), outer.scale * link.b
     return None
 
 
-def recognise(program: Program, step: Step) -> None:
+def recognise_gate(program: Program, step: Step) -> None:
     product = step.link()
     if (
         product is None
@@ -69,6 +73,6 @@ def recognise(program: Program, step: Step) -> None:
             links = [gate[0]] if _close(factor, 1) else [gate[0], Link("mul", factor)]
             parts = [*plain.steps, *inner.steps, outer.base, *outer.steps, step]
             step.become(
-                make("map", [plain.base], (name for each in parts for name in each.nodes), links)
+                make(Map(), [plain.base], (name for each in parts for name in each.nodes), links)
             )
             return

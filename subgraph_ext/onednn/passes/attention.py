@@ -4,25 +4,35 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..steps import INFER, KEEP, MAX_LINKS, Link, Program, Step, make
+from ..kinds import (
+    INFER,
+    KEEP,
+    Attention,
+    Concat,
+    Dense,
+    Matmul,
+    Range,
+    Reshape,
+    Size,
+    Slice,
+    Softmax,
+)
+from ..steps import MAX_LINKS, Link, Program, Step, make
+from .patterns import ANY, Pattern, is_dense
+
+_is_product = Pattern(Matmul)
+_is_softmax = Pattern(Softmax, axis=ANY, log=False, temperature=ANY)
+_stacks_matrices = Pattern(Reshape, codes=(INFER, KEEP, KEEP), reverse=True)
+_keeps_matrices = Pattern(Reshape, codes=lambda codes: codes[-2:] == (KEEP, KEEP), reverse=True)
 
 
 def drop_round_trip(program: Program, step: Step) -> None:
     """Removes the splitting of a stack of matrices into heads, where it is at once undone."""
-    if step.kind != "matmul" or step.inputs[0].attrs != {
-        "codes": (INFER, KEEP, KEEP),
-        "reverse": True,
-    }:
+    if not _is_product(step) or not _stacks_matrices(outer := step.inputs[0]):
         return
-    outer = step.inputs[0]
     inner = outer.inputs[0]
-    keeps_matrices = (
-        inner.kind == "reshape"
-        and inner.attrs["reverse"]
-        and inner.attrs["codes"][-2:] == (KEEP, KEEP)
-    )
     if (
-        keeps_matrices
+        _keeps_matrices(inner)
         and inner.inputs[0].rank == 3
         and program.readers[outer] == program.readers[inner] == 1
     ):
@@ -33,19 +43,18 @@ def drop_round_trip(program: Program, step: Step) -> None:
 def _is_uniform_scale(link: Link) -> bool:
     operand = link.operand
     root_of_size = (
-        operand is not None and operand.link() == Link("sqrt") and operand.inputs[0].kind == "size"
+        operand is not None and operand.link() == Link("sqrt") and operand.inputs[0].is_a(Size)
     )
     return link.fn in ("mul", "div") and (operand is None or root_of_size)
 
 
-def recognise(program: Program, step: Step) -> None:
-    softmax = step.inputs[0] if step.kind == "matmul" else None
-    if softmax is None or softmax.kind != "softmax" or softmax.attrs["log"]:
+def recognise_attention(program: Program, step: Step) -> None:
+    if not _is_product(step) or not _is_softmax(softmax := step.inputs[0]):
         return
     product = softmax.inputs[0]
-    on_last_axis = softmax.attrs["axis"] in (-1, (product.rank or 0) - 1)
+    on_last_axis = softmax.attrs.axis in (-1, (product.rank or 0) - 1)
     if (
-        product.kind != "matmul"
+        not _is_product(product)
         or not on_last_axis
         or not program.readers[softmax] == program.readers[product] == 1
     ):
@@ -60,36 +69,55 @@ def recognise(program: Program, step: Step) -> None:
         and len(scores) < MAX_LINKS
     ):
         queries, scores, nodes = queries.inputs[0], (scale, *scores), nodes + queries.nodes
-    inputs = [queries, keys, step.inputs[1]]
     step.become(
-        step, kind="attention", inputs=inputs, inner=scores, middle=softmax.post, nodes=nodes
+        step,
+        attrs=Attention(softmax.attrs.temperature),
+        inputs=[queries, keys, step.inputs[1]],
+        inner=scores,
+        middle=softmax.post,
+        nodes=nodes,
     )
 
 
+def _can_join(layer: Step) -> bool:
+    _, weight, bias, scale = layer.inputs
+    whole_bias = bias is None or bias.shape == (layer.attrs.channels,)
+    return weight.constant and scale is None and whole_bias and not (layer.post or layer.folded)
+
+
 def join_projections(program: Program) -> None:
-    """Dense layers that read one tensor become one, of which each takes a slice."""
-    siblings: dict[tuple[Step, bool], list[Step]] = defaultdict(list)
+    """Dense layers that read one tensor become one, of which each takes a slice.
+
+    The joined weight is a copy, so a weight that layers share joins the same others or none.
+    """
+    siblings: dict[object, list[Step]] = defaultdict(list)
     for step in program.steps:
-        if step.kind != "dense" or step.constant or step.post:
-            continue
-        x, weight, bias, scale = step.inputs
-        whole_bias = bias is None or bias.shape == (step.attrs["channels"],)
-        if weight.constant and scale is None and whole_bias:
-            siblings[x, bias is None].append(step)
-    for (x, unbiased), layers in siblings.items():
-        if len(layers) < 2:
-            continue
-        weight = make("concat", [each.inputs[1] for each in layers], axis=0)
-        bias = None if unbiased else make("concat", [each.inputs[2] for each in layers], axis=0)
-        sizes = [each.attrs["channels"] for each in layers]
-        nodes = (name for each in layers for name in each.nodes)
-        joined = make("dense", [x, weight, bias, None], nodes, channels=sum(sizes))
-        for index, layer in enumerate(layers):
-            bounds = {
-                "axis": -1,
-                "begin": sum(sizes[:index]),
-                "end": sum(sizes[: index + 1]),
-                "step": 1,
-            }
-            layer.become(make("slice", [joined], layer.nodes, ranges=[bounds]))
+        if is_dense(step) and not step.constant:
+            key = (step.inputs[0], step.inputs[2] is None) if _can_join(step) else step
+            siblings[key].append(step)
+    position = {step: index for index, step in enumerate(program.steps)}
+    companies: dict[Step, set[tuple[Step, ...]]] = defaultdict(set)
+    for layers in siblings.values():
+        layers.sort(key=lambda layer: position[layer.inputs[1]])
+        weights = tuple(layer.inputs[1] for layer in layers)
+        for weight in weights:
+            companies[weight].add(weights)
+    for layers in siblings.values():
+        weights = tuple(layer.inputs[1] for layer in layers)
+        if len(set(weights)) == len(layers) > 1 and all(len(companies[w]) == 1 for w in weights):
+            _join(program, layers)
     program.refresh()
+
+
+def _join(program: Program, layers: list[Step]) -> None:
+    def joined(index: int) -> Step | None:
+        parts = [layer.inputs[index] for layer in layers]
+        return parts[0] and program.constants.make(Concat(0), parts)
+
+    nodes = (name for layer in layers for name in layer.nodes)
+    channels = sum(layer.attrs.channels for layer in layers)
+    whole = make(Dense(channels), [layers[0].inputs[0], joined(1), joined(2), None], nodes)
+    end = 0
+    for layer in layers:
+        begin, end = end, end + layer.attrs.channels
+        layer.become(make(Slice((Range(-1, 1, begin, end),)), [whole], layer.nodes))

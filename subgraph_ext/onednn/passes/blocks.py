@@ -2,80 +2,94 @@
 
 from __future__ import annotations
 
-from ..steps import INFER, KEEP, Program, Step
-from .reordering import is_global_mean, is_one_by_one
+from dataclasses import replace
+from typing import Any
+
+from ..kinds import INFER, KEEP, Excite, ExpandDims, Reshape, Shuffle, SwapAxes, Transpose
+from ..steps import Link, Program, Step
+from .patterns import ANY, Pattern, is_dense, is_global_mean, is_one_by_one
+
+_is_gate = Pattern(Excite, rank=ANY, channels=ANY)
+_expands = Pattern(ExpandDims, axis=ANY)
+_flattens = Pattern(Reshape, codes=(KEEP, INFER), reverse=False)
+# Attention's heads are also split, swapped and merged, but in reverse, and they stay views.
+_reshapes = Pattern(Reshape, codes=ANY, reverse=False)
+_swaps = Pattern(SwapAxes, first=ANY, second=ANY)
+_transposes_1_and_2 = Pattern(Transpose, axes=lambda axes: axes == (0, 2, 1, *range(3, len(axes))))
 
 
 def _owned_input(program: Program, step: Step) -> Step | None:
     return step.inputs[0] if step.inputs and program.only_read_once(step.inputs[0]) else None
 
 
-def _is_small_layer(step: Step | None) -> bool:
-    return step is not None and (
-        step.kind == "dense" or (is_one_by_one(step) and step.attrs["groups"] == 1)
-    )
+def _is_small_layer(step: Step) -> bool:
+    return is_dense(step) or (is_one_by_one(step) and step.attrs.groups == 1)
 
 
-def _unary_only(step: Step) -> bool:
-    return all(link.operand is None for link in step.post)
+def _unfolded(layer: Step) -> tuple[list[Any], tuple[Link, ...]]:
+    """A small layer's weight, bias and scale, and its links. Folding would save it nothing."""
+    if not layer.folded:
+        return layer.inputs[1:], layer.post
+    links = (link._replace(axis=1) if link.operand else link for link in layer.folded)
+    return [layer.inputs[1], None, None], (*links, *layer.post)
 
 
 def _adds_unit_axes(step: Step, gate: Step) -> int:
     """How many axes of size 1 a step appends to a gate, if it does nothing else."""
-    rank = gate.attrs["rank"]
-    if step.kind == "expand_dims":
-        return step.attrs["axis"] == -1 or 2 <= step.attrs["axis"] <= rank
-    if step.kind != "reshape" or step.attrs["reverse"]:
+    rank, channels = gate.attrs.rank, gate.attrs.channels
+    if _expands(step):
+        return step.attrs.axis == -1 or 2 <= step.attrs.axis <= rank
+    if not _reshapes(step):
         return 0
-    codes, channels = step.attrs["codes"], gate.attrs["channels"]
+    codes = step.attrs.codes
     heads = ((KEEP, KEEP), (KEEP, INFER), (KEEP, channels), (INFER, channels))
     return max(0, len(codes) - rank) if codes[:2] in heads and set(codes[2:]) == {1} else 0
 
 
 def recognise_excitation(program: Program, step: Step) -> None:
     first = _owned_input(program, step)
-    if first is None or not _unary_only(first):
+    if first is None or not all(link.by_channel() for link in first.post):
         return
-    if first.kind == "excite" and (added := _adds_unit_axes(step, first)):
-        attrs = {**first.attrs, "rank": first.attrs["rank"] + added}
-        step.become(first, attrs=attrs, nodes=first.nodes + step.nodes, rank=attrs["rank"])
+    if _is_gate(first) and (added := _adds_unit_axes(step, first)):
+        attrs = replace(first.attrs, rank=first.attrs.rank + added)
+        step.become(first, attrs=attrs, nodes=first.nodes + step.nodes, rank=attrs.rank)
         return
-    if not (_is_small_layer(step) and _is_small_layer(first) and step.kind == first.kind):
+    if not (_is_small_layer(step) and _is_small_layer(first) and is_dense(step) == is_dense(first)):
         return
     mean = _owned_input(program, first)
     flattened: tuple[str, ...] = ()
-    if first.kind == "dense":
-        if mean is None or mean.attrs != {"codes": (KEEP, INFER), "reverse": False}:
+    if is_dense(first):
+        if mean is None or not _flattens(mean):
             return
         flattened, mean = mean.nodes, _owned_input(program, mean)
     if mean is None or not is_global_mean(mean) or mean.post:
         return
-    rank = 2 if step.kind == "dense" else len(step.attrs["stride"]) + 2
+    (squeezing, inner), (expanding, post) = _unfolded(first), _unfolded(step)
     step.become(
         step,
-        kind="excite",
-        inputs=[mean.inputs[0], *first.inputs[1:], *step.inputs[1:]],
-        inner=first.post,
-        attrs={"rank": rank, "channels": step.attrs["channels"]},
+        attrs=Excite(2 if is_dense(step) else len(step.attrs.stride) + 2, step.attrs.channels),
+        inputs=[mean.inputs[0], *squeezing, *expanding],
+        inner=inner,
+        post=post,
+        folded=(),
         nodes=mean.nodes + flattened + first.nodes + step.nodes,
     )
 
 
 def recognise_shuffle(program: Program, step: Step) -> None:
-    swap = _owned_input(program, step) if step.kind == "reshape" else None
+    swap = _owned_input(program, step) if _reshapes(step) else None
     split = swap and _owned_input(program, swap)
-    if swap is None or split is None or split.kind != "reshape":
+    if swap is None or split is None or not _reshapes(split) or split.rank == 4:
         return
-    axes = swap.attrs["axes"] if swap.kind == "transpose" else ()
-    by_swap = swap.kind == "swap_axes" and set(swap.attrs.values()) == {1, 2}
-    # Attention's heads are also split, swapped and merged, but they stay views.
-    of_heads = step.attrs["reverse"] or split.attrs["reverse"] or split.rank == 4
-    if not of_heads and (by_swap or axes == (0, 2, 1, *range(3, len(axes)))):
-        attrs = {"split": split.attrs, "merge": step.attrs, "rank": len(axes) or None}
-        step.become(
-            step,
-            kind="shuffle",
-            inputs=split.inputs,
-            attrs=attrs,
-            nodes=split.nodes + swap.nodes + step.nodes,
-        )
+    if _swaps(swap) and {swap.attrs.first, swap.attrs.second} == {1, 2}:
+        rank = None
+    elif _transposes_1_and_2(swap):
+        rank = len(swap.attrs.axes)
+    else:
+        return
+    step.become(
+        step,
+        attrs=Shuffle(split.attrs, step.attrs, rank),
+        inputs=split.inputs,
+        nodes=split.nodes + swap.nodes + step.nodes,
+    )

@@ -3,72 +3,112 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
+from dataclasses import replace
 
-from ..steps import INFER, LAYERS, Link, Program, Step, make
+from ..kinds import INFER, Dense, Fill, Map, Pad, Reshape
+from ..steps import MAX_LINKS, Link, Program, Step
+from .patterns import Pattern, is_conv, is_layer, zeros
+
+_SCALES, _SHIFTS = ("mul", "div"), ("add", "sub")
+_pads_pixels_with_zeros = Pattern(
+    Pad,
+    mode="constant",
+    value=0,
+    before=lambda widths: zeros(widths[:2]),
+    after=lambda widths: zeros(widths[:2]),
+)
 
 
 def fold_padding(program: Program, step: Step) -> None:
-    source = step.inputs[0] if step.kind == "conv" else None
-    if source is None or source.kind != "pad" or not program.only_read_once(source):
+    pad = step.inputs[0] if is_conv(step) else None
+    if pad is None or not _pads_pixels_with_zeros(pad) or not program.only_read_once(pad):
         return
-    before, after = source.attrs["before"], source.attrs["after"]
-    if (
-        source.attrs["mode"] != "constant"
-        or source.attrs["value"] != 0
-        or any(before[:2] + after[:2])
-    ):
-        return
-    pads = {
-        key: tuple(own + extra for own, extra in zip(step.attrs[key], widths[2:]))
-        for key, widths in (("pad_begin", before), ("pad_end", after))
-    }
-    inputs = [source.inputs[0], *step.inputs[1:]]
-    step.become(step, inputs=inputs, attrs={**step.attrs, **pads}, nodes=step.nodes + source.nodes)
+    attrs = replace(
+        step.attrs,
+        pad_begin=tuple(map(sum, zip(step.attrs.pad_begin, pad.attrs.before[2:]))),
+        pad_end=tuple(map(sum, zip(step.attrs.pad_end, pad.attrs.after[2:]))),
+    )
+    inputs = [pad.inputs[0], *step.inputs[1:]]
+    step.become(step, inputs=inputs, attrs=attrs, nodes=step.nodes + pad.nodes)
 
 
-def _by_channel(layer: Step, link: Link) -> Step | None:
-    """The link's second value as a constant vector, if it varies with the channel alone."""
+def fold_scales_and_shifts(program: Program) -> None:
+    """A scale is packed with the weight, so layers that share one fold only a scale they share."""
+    program.rewrite(_take_scale_or_shift)
+    by_weight: dict[Step, list[Step]] = defaultdict(list)
+    for step in program.steps:
+        if is_layer(step) and not step.constant:
+            by_weight[step.inputs[1]].append(step)
+    for layers in by_weight.values():
+        alike = len(set(map(_scales, layers))) == 1
+        for layer in layers:
+            if _scales(layer) and not alike:
+                layer.post, layer.folded = layer.folded, ()
+            elif layer.folded:
+                _fold(program, layer)
+    program.refresh()
+
+
+def _channel_axis(layer: Step) -> int:
+    return -1 if layer.is_a(Dense) else 1
+
+
+def _by_channel(program: Program, layer: Step, link: Link) -> Link | None:
+    """The link with a number or a constant vector, if it varies with the channel alone."""
     operand = link.operand
     if operand is None:
-        return make("fill", [], shape=(1,), value=link.a)
+        return link
     if not operand.constant:
         return None
-    inner_axes = 0 if layer.kind == "dense" else len(layer.attrs["stride"])
+    inner_axes = 0 if layer.is_a(Dense) else len(layer.attrs.stride)
     if link.axis is not None:
         positive = None if layer.rank is None else layer.rank - 1 - inner_axes
-        return operand if link.axis in (positive, -1 - inner_axes) else None
+        fits = link.axis in (positive, -1 - inner_axes)
+        return link._replace(axis=_channel_axis(layer)) if fits else None
     shape = operand.shape
     if shape is None or len(shape) > (layer.rank or 1):
         return None
     channels = shape[-1 - inner_axes] if len(shape) > inner_axes else 1
-    if math.prod(shape) != channels or channels not in (1, layer.attrs["channels"]):
+    if math.prod(shape) != channels or channels not in (1, layer.attrs.channels):
         return None
-    return make("reshape", [operand], codes=(INFER,), reverse=False)
+    vector = program.constants.make(Reshape((INFER,)), [operand])
+    return Link(link.fn, operand=vector, axis=_channel_axis(layer))
 
 
-def fold_scale_and_shift(program: Program, step: Step) -> None:
+def _take_scale_or_shift(program: Program, step: Step) -> None:
     link = step.link()
-    if link is None or link.fn not in ("mul", "div", "add", "sub"):
+    if link is None or link.fn not in _SCALES + _SHIFTS:
         return
     sides = [(step.inputs[0], link)]
     if link.fn in ("mul", "add") and link.operand and link.axis is None:
         sides.append((link.operand, link._replace(operand=step.inputs[0])))
     for layer, own in sides:
-        if layer.kind not in LAYERS or layer.post or not program.only_read_once(layer):
+        if not is_layer(layer) or layer.post or not program.only_read_once(layer):
             continue
-        x, weight, bias, scale = layer.inputs
-        vector = _by_channel(layer, own)
-        if vector is None or not all(each.constant for each in layer.reads()[1:]):
-            continue
-        change = Link(own.fn, operand=vector)
-        if own.fn in ("mul", "div"):
-            scale = make("map", [scale or make("fill", [], shape=(1,), value=1.0)], (), [change])
-            bias = bias and make("map", [bias], (), [change])
-        else:
-            bias = make("map", [bias or make("fill", [], shape=(1,), value=0.0)], (), [change])
-        step.become(
-            layer,
-            inputs=[x, weight, bias, scale],
-            nodes=tuple(dict.fromkeys(layer.nodes + step.nodes)),
-        )
-        return
+        taken = _by_channel(program, layer, own)
+        has_room = len(layer.folded) + 1 < MAX_LINKS  # the layer's own bias will take a link too
+        if taken and has_room and all(each.constant for each in layer.reads()[1:]):
+            nodes = tuple(dict.fromkeys(layer.nodes + step.nodes))
+            step.become(layer, folded=(*layer.folded, taken), nodes=nodes)
+            return
+
+
+def _scales(layer: Step) -> tuple[Link, ...]:
+    return tuple(link for link in layer.folded if link.fn in _SCALES)
+
+
+def _fold(program: Program, layer: Step) -> None:
+    def applied(links: tuple[Link, ...], start: float) -> Step | None:
+        vector = program.constants.make(Fill(start, (1,)), [])
+        post = [link._replace(axis=None) for link in links]
+        return program.constants.make(Map(), [vector], post) if links else None
+
+    x, weight, bias, _ = layer.inputs
+    own = [Link("add", operand=bias, axis=_channel_axis(layer))] if bias else []
+    links = (*own, *layer.folded)
+    first_shift = next((i for i, link in enumerate(links) if link.fn in _SHIFTS), len(links))
+    layer.inputs = [x, weight, applied(links[first_shift:], 0.0), applied(_scales(layer), 1.0)]
+    # What follows a shift can magnify the rounding of sums that the shift cancels. The runtime
+    # sees the values, live ones too, and where that matters it applies the links as they are.
+    layer.folded = links if first_shift < len(links) - 1 else ()

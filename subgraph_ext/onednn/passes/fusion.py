@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
+from ..kinds import Map
 from ..steps import MAX_LINKS, Link, Program, Step
 
-# Steps that compute their result, and so can work on it while it is in cache.
-_PRODUCERS = (
-    "conv", "deconv", "dense", "matmul", "dot", "pool", "reduce", "softmax", "standardize", "lrn",
-    "resize", "gather", "excite", "map",
-)  # fmt: skip
 _MIRRORED = {
     "add": "add", "mul": "mul", "max": "max", "min": "min",
     "sub": "rsub", "div": "rdiv", "pow": "rpow",
@@ -16,7 +12,7 @@ _MIRRORED = {
 
 
 def fuse_into_producer(program: Program, step: Step) -> None:
-    if step.kind != "map":
+    if not step.is_a(Map):
         return
     first, *rest = step.post
     sides = [(step.inputs[0], first)]
@@ -26,7 +22,8 @@ def fuse_into_producer(program: Program, step: Step) -> None:
     # A producer with no post-ops yet can still add in registers.
     for producer, link in sorted(sides, key=lambda side: len(side[0].post)):
         post = (*producer.post, link, *rest)
-        fusable = producer.kind in _PRODUCERS and not producer.constant and len(post) <= MAX_LINKS
+        has_room = len(producer.folded + post) <= MAX_LINKS  # the runtime may unfold a layer
+        fusable = producer.attrs.computes and not producer.constant and has_room
         if fusable and program.only_read_once(producer):
             nodes = tuple(dict.fromkeys(producer.nodes + step.nodes))
             step.become(producer, post=post, nodes=nodes, rank=step.rank)
@@ -35,16 +32,14 @@ def fuse_into_producer(program: Program, step: Step) -> None:
 
 def fuse_into_reader(program: Program, step: Step) -> None:
     """A convolution applies scalars and per-channel constants as it reads, before any padding."""
-    source = step.inputs[0] if step.kind == "conv" else None
+    source = step.inputs[0] if "pre" in step.attrs.chains else None
     if (
         source is None
-        or source.kind != "map"
+        or not source.is_a(Map)
         or source.constant
         or not program.only_read_once(source)
     ):
         return
-    if all(
-        link.operand is None or (link.axis == 1 and link.operand.constant) for link in source.post
-    ):
+    if all(link.by_channel() for link in source.post):
         inputs = [source.inputs[0], *step.inputs[1:]]
         step.become(step, inputs=inputs, pre=source.post, nodes=step.nodes + source.nodes)

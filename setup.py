@@ -6,6 +6,7 @@ CXX, CXXFLAGS, LDFLAGS   the compiler, and extra flags for it
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import os
 import shlex
@@ -14,14 +15,17 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
+from zipfile import ZipFile
 
 from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
+from setuptools.command.editable_wheel import editable_wheel
 from setuptools.errors import CompileError
 
 SOURCES = Path("lib_src")
+LIBRARY_FOLDER = Path("subgraph_ext/lib")
 STARTUP_FILE = "subgraph_ext.pth"
 STARTUP_LINE = "import subgraph_ext._startup; subgraph_ext._startup.automatic()\n"
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fopenmp", "-fvisibility=hidden", "-Wall", "-Wextra"]
@@ -90,6 +94,14 @@ class BuildLibrary(build_ext):
             *shlex.split(os.environ.get("LDFLAGS", "")),
         ])  # fmt: skip
 
+    def copy_extensions_to_source(self) -> None:
+        """For a build in place, which takes oneDNN along."""
+        built = Path(self.build_lib, LIBRARY_FOLDER)
+        LIBRARY_FOLDER.mkdir(exist_ok=True)
+        for path in built.iterdir():
+            (LIBRARY_FOLDER / path.name).unlink(missing_ok=True)  # a process may have it mapped
+            shutil.copy(path, LIBRARY_FOLDER)
+
     def compile(self, source: Path, extra: list[str], include: Path) -> str:
         """Compiles one file, unless an object for the same text and flags exists."""
         flags = [*FLAGS, *extra, *shlex.split(os.environ.get("CXXFLAGS", "")), f"-I{SOURCES}"]
@@ -120,8 +132,30 @@ class BuildWheel(bdist_wheel):
         return "py3", "none", super().get_tag()[2]
 
 
+class BuildEditable(editable_wheel):
+    """Setuptools leaves the start-up line out of an editable wheel, and has no hook to add it."""
+
+    def run(self) -> None:
+        super().run()
+        (path,) = Path(self.dist_dir).glob("subgraph_ext-*.editable-*.whl")
+        with ZipFile(path) as wheel:
+            files = [(info, wheel.read(info)) for info in wheel.infolist()]
+        digest = base64.urlsafe_b64encode(hashlib.sha256(STARTUP_LINE.encode()).digest())
+        record = f"{STARTUP_FILE},sha256={digest.decode().rstrip('=')},{len(STARTUP_LINE)}\n"
+        with ZipFile(path, "w") as wheel:
+            # Python reads it after "__editable__.*.pth", which makes the package importable.
+            wheel.writestr(STARTUP_FILE, STARTUP_LINE)
+            for info, data in files:
+                wheel.writestr(info, record.encode() + data if "/RECORD" in info.filename else data)
+
+
 sources = sorted(str(path) for path in SOURCES.rglob("*.cc"))
 setup(
     ext_modules=[Extension("subgraph_ext.lib.libsubgraph_ext", sources)],
-    cmdclass={"build_ext": BuildLibrary, "build_py": BuildPython, "bdist_wheel": BuildWheel},
+    cmdclass={
+        "build_ext": BuildLibrary,
+        "build_py": BuildPython,
+        "bdist_wheel": BuildWheel,
+        "editable_wheel": BuildEditable,
+    },
 )

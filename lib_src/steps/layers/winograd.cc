@@ -155,18 +155,22 @@ void emit_stages(Builder& builder, const WinogradStages& stages, Operation opera
                                       inputs.write(frame).from(tile, channels.begin));
                  });
 
-  const i64 points_each = tiling.on_the_fly ? tiling.points : 1;
-  operation.tasks(tiling.points / points_each * w->panels.size())
-      .scratch(4 * w->workspace_floats());
-  builder.emit(operation.reads(inputs.place, w->weights).writes(products.place),
-               [=](const Frame& frame, Range tasks) {
-                 each_run(tasks, w->panels.size(), [&](i64 point, Range panels) {
-                   w->multiply(frame, inputs.read(frame), w->tiling.count,
-                               {point, point + points_each}, panels,
-                               products.write(frame).from(0, w->panels[panels.begin].col),
-                               frame.scratch());
-                 });
-               });
+  // A task is a panel of one point, for a block of tiles. On the fly it is a panel of them all.
+  constexpr i64 kTasksForBalance = 4, kFewestTiles = 24;
+  const i64 points = tiling.on_the_fly ? 1 : tiling.points, panels = w->panels.size();
+  const i64 blocks = std::min(divide_up(kTasksForBalance * builder.threads(), points * panels),
+                              std::max<i64>(1, tiling.count / kFewestTiles));
+  operation.tasks(points * blocks * panels).scratch(4 * w->workspace_floats());
+  operation.reads(inputs.place, w->weights).writes(products.place);
+  builder.emit(operation, [=](const Frame& frame, Range tasks) {
+    each_run(tasks, panels, [&](i64 index, Range run) {
+      const Range tiles = split(w->tiling.count, blocks, index % blocks);
+      w->multiply(frame, inputs.read(frame).from(tiles.begin, 0), tiles.size(),
+                  split(w->tiling.points, points, index / blocks), run,
+                  products.write(frame).from(tiles.begin, w->panels[run.begin].col),
+                  frame.scratch());
+    });
+  });
 
   const Epilogue& epilogue = w->epilogue;
   Operation output("winograd output");

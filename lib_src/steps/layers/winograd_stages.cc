@@ -124,21 +124,25 @@ void WinogradStages::multiply(const Frame& frame, PointRows<const float> inputs,
 void WinogradStages::multiply_on_the_fly(const float* plain, PointRows<const float> inputs,
                                          i64 tiles, const Panel& panel, PointRows<float> products,
                                          float* workspace) const {
-  const i64 depth = layer.in_channels, taps = layer.taps();
-  for (i64 first = 0; first < depth; first += chunk_depth()) {
-    const i64 count = std::min(chunk_depth(), depth - first), floats = count * panel.padded;
+  const i64 depth = layer.in_channels, taps = layer.taps(), chunk = chunk_depth();
+  const auto run = cpu_kernels().gemm.run;
+  for (i64 first = 0; first < depth; first += chunk) {
+    const i64 count = std::min(chunk, depth - first), floats = count * panel.padded;
     tiling.kernel.pack({plain, floats, {workspace, kChunkStride}});
     plain += floats * taps;
     // Each product fetches its share of the next chunk.
     const i64 ahead = floats * taps / tiling.points;
+    kernels::Gemm gemm{{nullptr, tiles, count, inputs.tile_stride},
+                       nullptr,
+                       {nullptr, panel.padded, products.tile_stride}};
+    gemm.finish.addend_stride = products.tile_stride;
     for (i64 point = 0; point < tiling.points; ++point) {
-      kernels::Gemm gemm{{inputs.at(point, 0, first), tiles, count, inputs.tile_stride},
-                         workspace + point * kChunkStride,
-                         {products.at(point), panel.padded, products.tile_stride}};
+      gemm.a.data = inputs.at(point, 0, first);
+      gemm.b = workspace + point * kChunkStride;
+      gemm.c.data = products.at(point);
       if (first) gemm.finish.addend = gemm.c.data;
-      gemm.finish.addend_stride = gemm.c.stride;
       gemm.next = {plain + point * ahead, ahead};
-      cpu_kernels().gemm.run(gemm);
+      run(gemm);
     }
   }
 }

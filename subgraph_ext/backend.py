@@ -12,6 +12,7 @@ import numpy as np
 
 from .graph import Graph, Names, Node, Pattern, Ref
 from .options import Option
+from .settings import autoload_enabled
 
 UNSUPPORTED = -2
 JOINS_NEIGHBOUR = -1
@@ -227,8 +228,6 @@ def register(backend: Backend) -> Backend:
 def _published() -> dict[str, Any]:
     """Entry points by name. Ours is the one that needs no automatic loading."""
     from importlib import metadata
-
-    from ._startup import autoload_enabled
 
     group = "subgraph_ext.backends"
     points = [metadata.EntryPoint("onednn_ext", "subgraph_ext.onednn:OneDnnBackend", group)]

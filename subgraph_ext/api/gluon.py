@@ -30,7 +30,11 @@ class NestedSymbolBlock(mx.gluon.SymbolBlock):
 
 
 def as_block(
-    symbol: Any, params: Mapping[str, Any], inputs: Sequence[str], nesting: tuple[Any, Any] | None
+    symbol: Any,
+    params: Mapping[str, Any],
+    inputs: Sequence[str],
+    nesting: tuple[Any, Any] | None,
+    flags: Mapping[str, Any],
 ) -> Any:
     """The block holds the arrays themselves. Either half of `nesting` may be None, for flat."""
     arguments, results = nesting or (None, None)
@@ -42,6 +46,7 @@ def as_block(
         block = kind(runtime.with_class_of(symbol, like), variables)
     for name, param in block.collect_params().items():
         blocks.adopt(param, params[name])
+    block._flags = list(flags.items())
     if arguments is not None:
         block._in_format = arguments
     if results is not None:

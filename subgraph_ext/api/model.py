@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import mxnet as mx
 import numpy as np
 
 from ..graph import Graph
-from ..host import blocks, eager, inference, runtime
+from ..host import binding, blocks, eager, inference, notices, runtime
 from ..host.names import python_backend
 from ..host.param_dicts import unprefixed
 from ..host.symbols import optimize_symbol
@@ -33,6 +32,8 @@ class Model:
     inputs: list[str]
     samples: dict[str, Any]  # NDArrays, by input
     nesting: tuple[Any, Any] | None = None  # how a block's arguments and results are nested
+    flags: Mapping[str, Any] = field(default_factory=dict)  # that a block was hybridized with
+    refusal: str | None = None  # why optimizing took nothing, if the model has no region at all
 
     @property
     def arrays(self) -> dict[str, Any]:
@@ -49,20 +50,19 @@ class Model:
         arrays = {**self.params, **result.changed}
         inputs = set(self.inputs)
         params = {name: arrays[name] for name in result.symbol.list_inputs() if name not in inputs}
-        return replace(self, symbol=result.symbol, params=params), result.reasons
+        refusal = result.refusal if not any(binding.contents(result.symbol)) else None
+        return replace(self, symbol=result.symbol, params=params, refusal=refusal), result.reasons
 
     def _reconfigured(self, name: str, options: Mapping[str, Any]) -> Any:
         """The symbol, with the options given to the regions that the backend made earlier."""
         backend = python_backend(name)
-        if not (backend and options and '"backend":' in runtime.to_json(self.symbol)):
+        if not (backend and options and binding.contents(self.symbol).regions):
             return self.symbol
         graph = runtime.to_graph(self.symbol)
         if too_late := regions.reconfigure(graph, backend, options):
-            warnings.warn(
+            notices.warn(
                 f"{' and '.join(too_late)} cannot apply to the regions that '{backend.name}' has "
-                "compiled already; optimize the original model instead",
-                RuntimeWarning,
-                stacklevel=4,
+                "compiled already; optimize the original model instead"
             )
         return runtime.to_symbol(graph, like=self.symbol)
 
@@ -96,7 +96,7 @@ class Model:
         return eager.stepwise(graph, plain=True)(self.arrays)
 
     def block(self) -> Any:
-        return as_block(self.symbol, self.params, self.inputs, self.nesting)
+        return as_block(self.symbol, self.params, self.inputs, self.nesting, self.flags)
 
     def save(self, prefix: str | os.PathLike[str], epoch: int = 0) -> tuple[Path, Path]:
         """Both files are read back whole before either takes its place."""
@@ -143,16 +143,18 @@ def _from_block(block: Any, samples: list[Any]) -> Model:
     if len(flat) != len(names):
         raise ValueError(f"the block takes {len(names)} inputs, and {len(flat)} samples were given")
     params = {name: param.data() for name, param in traced.runnable.params.items()}
-    return Model(traced.runnable.symbol, params, names, dict(zip(names, flat)), traced.nesting)
+    flags = {key: value for key, value in block._flags if not key.endswith("_indices")}
+    return Model(
+        traced.runnable.symbol, params, names, dict(zip(names, flat)), traced.nesting, flags
+    )
 
 
 def _ending_at(model: Model, outputs: Choice) -> Model:
     """Arguments keep their nesting unless one is no longer needed."""
     samples = [model.samples[name] for name in model.inputs if name in model.samples]
     part = _from_symbol(model.symbol, model.params, samples, model.inputs, outputs)
-    if model.nesting and part.inputs == model.inputs:
-        return replace(part, nesting=(model.nesting[0], None))
-    return part
+    nesting = (model.nesting[0], None) if model.nesting and part.inputs == model.inputs else None
+    return replace(part, nesting=nesting, flags=model.flags)
 
 
 def _from_symbol(

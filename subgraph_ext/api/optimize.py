@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..host import notices
 from .model import as_model
 from .outputs import Choice
 
@@ -29,6 +30,8 @@ def optimize(
     """
     source = as_model(model, samples, params, inputs, outputs)
     result, _ = source.optimized(backend, options)
+    if result.refusal:
+        notices.warn(result.refusal)
     originals = set(map(id, source.params.values()))
     own = {
         name: array.copy() if id(array) in originals else array

@@ -12,7 +12,8 @@ import mxnet as mx
 import numpy as np
 
 from ..backend import Executable
-from ..host import binding, runtime
+from ..host import notices, runtime
+from ..host.calling import Caller
 from . import regions
 from .dtypes import converted, nearest_in_mxnet, variable_dtypes
 from .model import as_model
@@ -39,6 +40,8 @@ class Predictor:
     ) -> None:
         source = as_model(model, samples, params, inputs, outputs)
         self._model = optimized = source.optimized(backend, options)[0]
+        if optimized.refusal:
+            notices.warn(optimized.refusal)
         self._is_nested = bool(optimized.nesting and any(optimized.nesting[0]))
         self._sampled = [
             optimized.samples[name].dtype for name in optimized.inputs if name in optimized.samples
@@ -56,10 +59,7 @@ class Predictor:
                 self._region, self._order = region, [each.name for each in sources]
                 self._outputs = [ref.output for ref in results]
                 return
-        self._bound = binding.bind(optimized.symbol, optimized.params)
-        self._op = runtime.cached_op(
-            self._bound.symbol, [("static_alloc", True), ("static_shape", True)]
-        )
+        self._op = Caller(optimized.symbol, optimized.params, optimized.flags)
         self._order = optimized.symbol.list_inputs()
 
     def __call__(self, *arrays: Any) -> np.ndarray | list[np.ndarray]:

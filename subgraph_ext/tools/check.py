@@ -116,6 +116,7 @@ def compare(
         "cured_by": None,
     }
     lines = [
+        *filter(None, [optimized.refusal]),
         f"{'' if verdict.ok else 'MISMATCH: '}largest error {verdict.error:.1e}, relative to each "
         f"output's largest value (limit {tolerance:.2g})",
         *_allowances(verdict),

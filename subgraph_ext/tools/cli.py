@@ -6,6 +6,7 @@ import argparse
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 
 from .. import __version__
@@ -100,6 +101,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _show_warning(message: object, *place: object, **more: object) -> None:
+    print(f"subgraph-ext: warning: {message}", file=sys.stderr)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exits with 0; 1 for a mismatch with MXNet; 2 for bad input."""
     parsed = _parser().parse_args(arguments)
@@ -108,7 +113,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         from . import commands
 
-        return commands.run(parsed)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return commands.run(parsed)
     except (OSError, ValueError, TypeError, RuntimeError, MemoryError, mx.MXNetError) as error:
         passed = {
             os.path.abspath(frame.filename) for frame in traceback.extract_tb(error.__traceback__)

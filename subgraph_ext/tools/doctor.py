@@ -8,8 +8,8 @@ import mxnet as mx
 import numpy as np
 
 from .. import __version__, backend, native, tuning_file
-from .._startup import autoload_enabled
 from ..host import loading
+from ..settings import autoload_enabled
 from .report import Report
 
 

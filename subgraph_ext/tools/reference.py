@@ -126,6 +126,9 @@ def _wide_operator(node: Node, outputs: int) -> Operator:
         return _operator(node, outputs)(narrow)
 
     def run(inputs: list[Any]) -> list[Any]:
+        if node.attr("act_type") == "gelu":  # MXNet computes it in float32, whatever it is given
+            x = inputs[0].as_nd_ndarray().astype("float64")
+            return [x * (1 + mx.nd.erf(x / 2**0.5)) / 2]
         rounds = node.op in _CASTS and node.attr("dtype") == "float32"
         operator = _operator(node, outputs, **({"dtype": "float64"} if rounds else {}))
         try:

@@ -131,7 +131,7 @@ def test_choosing_outputs_drops_a_loss(classic, tmp_path):
 
 def test_choosing_among_a_blocks_outputs():
     a, b = sample(3, 4), sample(3, 4, seed=1)
-    assert_close(subgraph_ext.optimize(Nested(), [a, b], outputs=1)([a, b]), a + b)
+    assert_close(subgraph_ext.optimize(Nested(), [a, b], outputs=1, select="all")([a, b]), a + b)
 
 
 def test_options_reach_a_model_that_is_compiled_already(tmp_path):
@@ -170,3 +170,16 @@ def test_a_predictor_of_reals_takes_integer_images(tmp_path):
     image = np.arange(x.size, dtype=np.uint8).reshape(x.shape)
     expected = net(runtime.to_ndarray(image.astype(np.float32)))
     assert_close(subgraph_ext.Predictor(tmp_path / "model")(image), expected)
+
+
+def test_a_model_of_which_nothing_is_taken_says_so_and_keeps_its_flags():
+    net, x = mx.gluon.nn.HybridSequential(), sample(2, 4)
+    net.add(mx.gluon.nn.Flatten())
+    net.hybridize(static_alloc=True, static_shape=True)
+    for make in (subgraph_ext.Predictor, subgraph_ext.optimize):
+        with pytest.warns(RuntimeWarning, match="onednn_ext") as caught:
+            result = make(net, x)
+        assert caught[0].filename == __file__
+        assert_close(result(x), x)
+    assert dict(result._flags)["static_shape"]
+    assert str(subgraph_ext.check(net, x)).startswith(str(caught[0].message))

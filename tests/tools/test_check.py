@@ -87,6 +87,12 @@ def test_float64_decides_where_mxnet_rounds_too():
     assert not check(cancelling() + S.sin(X), x)["ok"]
 
 
+def test_float64_decides_where_only_mxnet_rounds():
+    x = np.linspace(-5, -4.5, 64, dtype=np.float32)
+    report = subgraph_ext.check(S.LeakyReLU(X, act_type="gelu"), x, select="all")
+    assert report["ok"] and report["float64"]["ours"] < 1e-4 < report["float64"]["mxnet"]
+
+
 def test_rounding_in_one_part_of_a_tensor_excuses_nothing_in_another():
     exact = np.ones(200)
     theirs, ours = exact.copy(), exact.copy()

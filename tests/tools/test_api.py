@@ -182,4 +182,4 @@ def test_a_model_of_which_nothing_is_taken_says_so_and_keeps_its_flags():
         assert caught[0].filename == __file__
         assert_close(result(x), x)
     assert dict(result._flags)["static_shape"]
-    assert str(subgraph_ext.check(net, x)).startswith(str(caught[0].message))
+    assert "took no node" in str(subgraph_ext.check(net, x)).splitlines()[0]

@@ -2,7 +2,9 @@
 
 import pytest
 from helpers import python
+from reach import KINDS_OF_BLOCKS, plan_steps
 
+from subgraph_ext.onednn.kinds import KINDS
 from subgraph_ext.testing.random_graphs import assert_right, onednn_case, random_model
 
 # Seeds that once failed.
@@ -17,6 +19,16 @@ def test_random_graphs_under_random_options(first):
         for seed in range(first, first + 100)
     ]
     assert verdicts.count("right") >= 90
+
+
+def test_those_graphs_reach_every_kind_of_step():
+    missing = set(KINDS) - KINDS_OF_BLOCKS
+    for seed in range(500):
+        optimized, _ = random_model(seed).optimized(*onednn_case(seed))
+        missing -= {step["kind"] for step in plan_steps(optimized)}
+        if not missing:
+            break
+    assert not missing
 
 
 @pytest.mark.parametrize("seed", KEPT)

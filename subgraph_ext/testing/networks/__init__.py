@@ -26,7 +26,7 @@ _STAGES = (
     ((2, 8), (192, 512)),
 )
 # Blocks in which a tensor has several readers come more often, as they try lifetimes hardest.
-_COMMON = (*["branches"] * 6, *["summed_branches"] * 3, *["inverted_bottleneck", "bottleneck"] * 2)
+_COMMON = (*["branches"] * 10, *["summed_branches"] * 4, *["inverted_bottleneck", "bottleneck"] * 2)
 
 
 def _classifier(net: Net, x: Image) -> Any:

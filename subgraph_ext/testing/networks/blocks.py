@@ -39,14 +39,21 @@ def _shortcut(net: Net, x: Image, channels: int, stride: int) -> Image:
 @block
 def convolution(net: Net, x: Image) -> Image:
     kernel = net.pick(1, 3, 3, 3, 5 if x.channels <= 128 else 3)
-    if kernel == 3 and x.side >= 4 and net.chance(0.25):  # as converters write padding
-        before, after = net.pick((0, 1), (1, 1))
-        mode = net.pick("constant", "constant", "reflect", "edge")
-        y = sym.Pad(x.symbol, mode=mode, pad_width=(0, 0, 0, 0, before, after, before, after))
-        x = Image(y, x.channels, tuple(n + before + after for n in x.size))
-        return net.unit(x, net.width(), 3, 2 - before, padded=False)
     padded, dilation = x.side < 2 * kernel or net.chance(0.7), net.pick(1, 1, 1, 1, 2)
     return net.unit(x, net.width(), kernel, _stride(net, x), dilation=dilation, padded=padded)
+
+
+@block
+def converted(net: Net, x: Image) -> Image:
+    """As converters write a channels-last model: padding apart, and transposes round each layer."""
+    stride = _stride(net, x)
+    mode = net.pick("constant", "constant", "constant", "reflect", "edge") if x.side > 1 else "edge"
+    y = sym.Pad(x.symbol, mode=mode, pad_width=(0, 0, 0, 0, *(2 - stride, 1) * 2))
+    x = Image(y, x.channels, tuple(n + 3 - stride for n in x.size))
+    x = net.convolve(x, net.width(), 3, stride, padded=False).then(sym.transpose, (0, 2, 3, 1))
+    if net.chance(0.5):
+        x = x.then(sym.broadcast_add, net.weight((x.channels,), "bias"))
+    return x.then(sym.clip, 0, 6).then(sym.transpose, (0, 3, 1, 2))
 
 
 @block
@@ -98,6 +105,14 @@ def bottleneck(net: Net, x: Image) -> Image:
     y = net.plain(y, channels)
     y = excitation(net, y) if net.chance(0.2) else y
     return net.activate(net.add(y, _shortcut(net, x, channels, stride)))
+
+
+@block
+def end_of_a_stage(net: Net, x: Image) -> Image:
+    """The first ResNets stride in 1x1 layers, and so never read most pixels of the block before."""
+    x, channels = residual(net, x), net.width()
+    y = net.plain(net.unit(x, net.width(), 1, 2), channels, net.pick(1, 3))
+    return net.add(y, net.plain(x, channels, 1, 2))
 
 
 @block
@@ -272,7 +287,13 @@ def encoder_layer(net: Net, tokens: Any, width: int, lengths: Any = None) -> Any
         scores = sym.SequenceMask(
             sym.swapaxes(scores, 1, 2), sym.repeat(lengths, heads), True, value=-1e18, axis=1
         ).swapaxes(1, 2)
-    y = sym.batch_dot(sym.softmax(scores), values)
+    weights = sym.softmax(scores)
+    if net.chance(0.3):  # what is left of an old dropout
+        weights = weights * 0.9
+    if net.chance(0.4):  # GluonNLP hands them back by head
+        weights = sym.Reshape(weights, shape=(-1, heads, 0, 0), reverse=True)
+        weights = sym.Reshape(weights, shape=(-1, 0, 0), reverse=True)
+    y = sym.batch_dot(weights, values)
     y = sym.transpose(sym.Reshape(y, shape=(-1, heads, 0, 0), reverse=True), (0, 2, 1, 3))
     tokens = tokens + net.linear(sym.Reshape(y, shape=(0, 0, -1)), heads * depth, width)
     return tokens + _feed_forward(net, tokens, width) if net.chance(0.5) else tokens

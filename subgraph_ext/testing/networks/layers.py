@@ -127,7 +127,13 @@ class Net(Builder):
 
     def unit(self, x: Image, channels: int, *arguments: Any, **attrs: Any) -> Image:
         """A convolution, its normalization and its activation."""
-        return self.activate(self.plain(x, channels, *arguments, **attrs))
+        y = self.plain(x, channels, *arguments, **attrs)
+        if self._normalization != "batch" or self.chance(0.95):
+            return self.activate(y)
+        # Training leaves some channels dead, with a mean so far out that folding it would round.
+        means = [values for name, values in self.params.items() if name.endswith("mean")]
+        means[-1][0] = 200
+        return y.then(sym.relu)
 
     def depthwise(self, x: Image, stride: int = 1) -> Image:
         kernel, dilation = self.pick(*[(3, 1)] * 6, (5, 1), (5, 1), (7, 1), (3, 2))

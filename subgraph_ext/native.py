@@ -161,17 +161,6 @@ class Runner:
         With `pieces`, one thread runs everything, and times each piece of each thread's share.
         """
         arrays = _arrays([*inputs, *self._frozen])
-        report = json.loads(
+        return json.loads(
             _call("sx_region_profile", self._handle, *arrays, algorithm, repeats, pieces)
         )
-        report["operations"] = [
-            {**operation, "step": row["steps"][-1] if row["steps"] else 2**31}
-            for row in report["rows"]
-            for operation in row["operations"]
-        ]
-        report["choices"] = [
-            [each["steps"][0], each["key"], each["algorithm"]]
-            for each in report["decisions"]
-            if len(each["steps"]) == 1
-        ]
-        return report

@@ -36,7 +36,7 @@ class NativeState : public State {
       : region_({attrs["plan"], attrs["plan_hash"], attrs["artifact"], attrs["binding"],
                  attrs["lingers"]}) {}
 
-  void forward(Arrays inputs, Arrays outputs) override { region_.run(inputs, outputs); }
+  void forward(Arrays inputs, Arrays outputs) override { region_.run(inputs, outputs, true); }
 
  private:
   Region region_;

@@ -17,10 +17,6 @@ Order plain_order_of(const Dims& dims) { return plain_order(static_cast<i64>(dim
 
 std::unique_ptr<Program> build_program(const BuildRequest& request) {
   const ShapedPlan shaped(request);
-  const std::lock_guard<std::mutex> lock(request.shared.mutex);
-  for (auto at = request.shared.by_key.begin(); at != request.shared.by_key.end();) {
-    at = at->second.expired() ? request.shared.by_key.erase(at) : std::next(at);
-  }
   Builder builder(shaped);
   builder.plan_homes();
   for (const Group& group : group_steps(shaped, builder.program_->choices)) builder.build(group);
@@ -220,7 +216,8 @@ Builder::Constant Builder::constant(int value) {
   if (index < inputs) return {static_cast<const float*>(request.call.inputs[index].data), nullptr};
   const Step* step = plan.producer(value);
   if (!step) return {request.call.frozen + plan.frozen[index - inputs].offset, nullptr};
-  const auto block = shared_block(text("value ", value), [&] { return evaluate(*step, value); });
+  const auto block =
+      request.shared.get("value " + std::to_string(value), [&] { return evaluate(*step, value); });
   return {block->data(), block};
 }
 
@@ -234,23 +231,28 @@ std::shared_ptr<Block> Builder::evaluate(const Step& step, int value) {
   const std::unique_ptr<Program> program = inner.finish();
   Call call = request.call;
   call.outputs = {};
+  call.beside_openmp = false;
   program->run(call, Block(program->arena_bytes).data<char>());
   return block;
 }
 
-std::shared_ptr<Block> Builder::shared_block(const std::string& key,
-                                             const std::function<std::shared_ptr<Block>()>& make) {
-  std::shared_ptr<Block> block = request.shared.by_key[key].lock();
-  if (!block) {
-    block = make();
-    request.shared.by_key[key] = block;
+Builder::BlockKey Builder::key_from(std::initializer_list<int> values, std::string format) const {
+  const std::vector<std::uint64_t>& hashes = request.weight_hashes;
+  const bool by_content = std::all_of(values.begin(), values.end(), [&](int value) {
+    return value == kAbsent || (value < static_cast<int>(hashes.size()) && is_constant(value));
+  });
+  for (int value : values) {
+    format += ' ';
+    if (value != kAbsent)
+      format += by_content ? std::to_string(hashes[value]) : std::to_string(value);
+    format += ';';
   }
-  return block;
+  return {by_content ? SharedBlocks::by_content() : request.shared, format};
 }
 
-Place Builder::packed_bytes(const std::string& key, i64 bytes,
+Place Builder::packed_bytes(const BlockKey& key, i64 bytes,
                             const std::function<void(const Block&)>& fill) {
-  return owned(shared_block(key + ' ' + std::to_string(bytes), [&] {
+  return owned(key.blocks.get(key.text + ' ' + std::to_string(bytes), [&] {
     const auto block = std::make_shared<Block>(bytes);
     fill(*block);
     return block;
@@ -263,7 +265,9 @@ Place Builder::owned(std::shared_ptr<Block> block) {
 
 void Builder::emit(Operation operation, Operation::Body body) {
   for (const Operation::Use& use : operation.uses) {
-    const Buffer::Kind kind = program_->buffers[use.buffer].kind;
+    const Buffer& used = program_->buffers[use.buffer];
+    const Buffer::Kind kind = used.kind;
+    if (used.block) operation.fetches(used.block->bytes());
     require(!use.writes || (kind != Buffer::Kind::input && kind != Buffer::Kind::frozen),
             "the operation '", operation.kernel, "' would write to an input");
   }

@@ -55,7 +55,15 @@ class Builder {
   // of the model, share one copy.
   template <class T = float, class Fill>
   Place packed(const std::string& key, i64 count, const Fill& fill) {
-    return packed_bytes(key, elements({count}) * i64{sizeof(T)},
+    return packed_bytes({request.shared, key}, elements({count}) * i64{sizeof(T)},
+                        [&](const Block& block) { fill(block.data<T>()); });
+  }
+  // The same for what depends only on `format`, and on the shapes and contents of `values`. Where
+  // those are live weights, even different plans share one copy.
+  template <class T = float, class Fill>
+  Place packed_from(std::initializer_list<int> values, const std::string& format, i64 count,
+                    const Fill& fill) {
+    return packed_bytes(key_from(values, format), elements({count}) * i64{sizeof(T)},
                         [&](const Block& block) { fill(block.data<T>()); });
   }
   Place owned(std::shared_ptr<Block> block);
@@ -76,6 +84,11 @@ class Builder {
     i64 axis = 0, begin = 0;
   };
 
+  struct BlockKey {
+    SharedBlocks& blocks;
+    std::string text;
+  };
+
   explicit Builder(const ShapedPlan& shaped) : request(shaped.request), shaped_(shaped) {}
 
   void plan_homes();
@@ -88,10 +101,8 @@ class Builder {
   std::optional<Tensor> home_of(int value, const Order& order);
   Tensor joined_buffer(int value, const Order& order);
   std::shared_ptr<Block> evaluate(const Step& step, int value);
-  Place packed_bytes(const std::string& key, i64 bytes,
-                     const std::function<void(const Block&)>& fill);
-  std::shared_ptr<Block> shared_block(const std::string& key,
-                                      const std::function<std::shared_ptr<Block>()>& make);
+  BlockKey key_from(std::initializer_list<int> values, std::string format) const;
+  Place packed_bytes(const BlockKey& key, i64 bytes, const std::function<void(const Block&)>& fill);
 
   const ShapedPlan& shaped_;
   std::unique_ptr<Program> program_ = std::make_unique<Program>();

@@ -1,27 +1,19 @@
 // What a program is built from.
 #pragma once
 
-#include <map>
-#include <mutex>
-
+#include "compile/blocks.h"
 #include "compile/shapes.h"
 #include "compile/types.h"
 
 namespace sx {
 
-// Packed weights and evaluated constants, shared by the programs of one model and freed with the
-// last program that uses them. Builds hold `mutex`.
-struct SharedBlocks {
-  std::mutex mutex;
-  std::map<std::string, std::weak_ptr<Block>> by_key;
-};
-
 struct BuildRequest {
   const Plan& plan;
   const Call& call;
-  SharedBlocks& shared;
+  SharedBlocks& shared;  // the model's
   int threads;
   std::string algorithm;  // for every layer or group that can use it; empty unless tuning
+  std::vector<std::uint64_t> weight_hashes = {};  // by input, where known
 };
 
 // Before AVX2, oneDNN's generated code has wider vectors than our baseline kernels.

@@ -119,14 +119,15 @@ std::shared_ptr<const Plan> Cache::plan(std::string_view source, const std::stri
   return plan;
 }
 
-std::shared_ptr<Model> Cache::model(const std::string& key,
-                                    const std::shared_ptr<const Plan>& plan) {
+std::shared_ptr<Model> Cache::model(const std::string& key, const std::shared_ptr<const Plan>& plan,
+                                    const std::vector<std::uint64_t>& weight_hashes) {
   std::unique_lock<std::mutex> lock(mutex_);
   const auto [at, is_new] = models_.try_emplace(key);
   Model& model = at->second;
   if (is_new) {
     model.key = key;
     model.plan = plan;
+    model.weight_hashes = weight_hashes;
     count(model, 1);
   }
   update(model, [&] { ++model.users_, model.unwanted_ = false; });

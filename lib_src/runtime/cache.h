@@ -25,6 +25,7 @@ struct Stamp {
 struct Model {
   std::string key;
   std::shared_ptr<const Plan> plan;
+  std::vector<std::uint64_t> weight_hashes;  // by input
   SharedBlocks shared;
   std::mutex building;  // callers that miss together build once
 
@@ -60,7 +61,8 @@ class Cache {
 
   std::shared_ptr<const Plan> plan(std::string_view source, const std::string& hash);
   // The model is in use until all copies of the pointer are gone. It is then idle, and may go.
-  std::shared_ptr<Model> model(const std::string& key, const std::shared_ptr<const Plan>& plan);
+  std::shared_ptr<Model> model(const std::string& key, const std::shared_ptr<const Plan>& plan,
+                               const std::vector<std::uint64_t>& weight_hashes);
   // Gives up a model, and frees it at once if nothing else uses it.
   void drop(std::shared_ptr<Model> model);
 

@@ -49,6 +49,8 @@ class Operation {
   // reads the input's buffer in no other way, and no later one reads it at all.
   Operation& in_place(const Tensor& input, const Tensor& result, bool only_copies = false);
 
+  // Adds packed weights to the estimate.
+  void fetches(i64 bytes) { bytes_ += static_cast<double>(bytes); }
   double nanoseconds() const;
 
   std::string kernel;

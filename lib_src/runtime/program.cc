@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "platform/openmp.h"
 #include "runtime/checking.h"
 
 namespace sx {
@@ -54,8 +55,13 @@ void Program::run(const Call& call, char* arena, double* seconds) const {
       if (check) check->after(static_cast<int>(index));
     }
   };
-  if (!has_primitives) return perform(0, operations.size());
+  if (!has_primitives) {
+    const auto all = [&] { perform(0, operations.size()); };
+    const bool borrow = threads > 1 && call.beside_openmp && should_borrow_openmp_team();
+    return borrow ? crew.with_openmp_team(all) : all();
+  }
 
+  // oneDNN's primitives need OpenMP's team, so it runs what lies between them too.
   const TeamFlushDenormals team_flush(threads);
   for (size_t begin = 0, end = 0; begin < operations.size(); begin = end) {
     const bool primitives = operations[begin].starts_threads;

@@ -33,6 +33,7 @@ struct Call {
   Arrays inputs, outputs;
   const float* frozen;
   i64 frozen_floats;
+  bool beside_openmp = false;  // the calling thread also runs MXNet's operators
 };
 
 // Once built it never changes, so any number of threads may run it, each with an arena of its own.

@@ -185,7 +185,7 @@ std::shared_ptr<Model> Region::find_model(Arrays inputs) {
   if (changed) {
     const std::string weights = text(artifact_, hash_bytes(binding.hashes.data(), count * 8));
     const std::string key = plan_hash_ + "-" + to_hex(hash_bytes(weights.data(), weights.size()));
-    binding.model = Cache::instance().model(key, plan_);
+    binding.model = Cache::instance().model(key, plan_, binding.hashes);
   }
   return binding.model;
 }
@@ -204,8 +204,9 @@ void Region::check_frozen(Model& model, Arrays inputs, bool before_packing) {
   seen = stamp;
 }
 
-void Region::run(Arrays inputs, Arrays outputs) {
+void Region::run(Arrays inputs, Arrays outputs, bool beside_openmp) {
   Call call = open_call(inputs, outputs);
+  call.beside_openmp = beside_openmp;
   const std::shared_ptr<Model> model = find_model(inputs);
   TakenInputs taken(call, *plan_);
   taken.stage(call);
@@ -224,7 +225,7 @@ void Region::run(Arrays inputs, Arrays outputs) {
   if (!program) {
     const std::lock_guard<std::mutex> lock(model->building);
     if (!(program = cache.find(*model, key))) {
-      program = build_program({*plan_, call, model->shared, threads, ""});
+      program = build_program({*plan_, call, model->shared, threads, "", model->weight_hashes});
       cache.add(*model, key, program);
     }
   }
@@ -251,8 +252,9 @@ std::string Region::profile(Arrays inputs, const std::string& algorithm, int rep
   taken.stage(call);
   const int threads = usable_threads(plan_->threads);
   const ThreadCount thread_count(threads);
-  return profile_program(*build_program({*plan_, call, model->shared, threads, algorithm}), call,
-                         repeats, by_piece);
+  return profile_program(
+      *build_program({*plan_, call, model->shared, threads, algorithm, model->weight_hashes}), call,
+      repeats, by_piece);
 }
 
 }  // namespace sx

@@ -33,7 +33,7 @@ class Region {
   explicit Region(const NodeAttributes& attributes);
 
   // The frozen parameter, where there is one, is the last input.
-  void run(Arrays inputs, Arrays outputs);
+  void run(Arrays inputs, Arrays outputs, bool beside_openmp = false);
   std::vector<std::pair<DType, Dims>> output_types(Arrays inputs) const;
   // Builds a program of its own, for profile_program.
   std::string profile(Arrays inputs, const std::string& algorithm, int repeats, bool by_piece);

@@ -5,8 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import mxnet as mx
 import numpy as np
@@ -14,7 +13,7 @@ from tqdm import tqdm
 
 from .. import Compiled, Region, artifact, as_symbol, native, tuning_file
 
-ALGORITHMS = ("onednn", "blocked", "direct", "gemv", "depthwise", "winograd2", "winograd4")
+_APART = "apart"  # the other choice for a fused group
 _REPEATS = 9
 _MARGIN = 0.97  # a rival must win by more than noise
 
@@ -64,54 +63,67 @@ def times(trial: Trial) -> tuple[float, float]:
         start = time.perf_counter()
         run_in_mxnet()
         samples.append(time.perf_counter() - start)
-    operations = trial.runner.profile(trial.inputs, _REPEATS)["operations"]
-    return sum(each["seconds"] for each in operations), statistics.median(samples[1:])
+    return _seconds(trial, _REPEATS), statistics.median(samples[1:])
 
 
-def _by_layer(profile: Any) -> dict[tuple[str, str], float]:
-    """Seconds for each pair of layer and algorithm."""
-    by_step: dict[int, float] = defaultdict(float)
-    for operation in profile["operations"]:
-        by_step[operation["step"]] += operation["seconds"]
-    found: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for step, layer, algorithm in profile["choices"]:
-        found[layer, algorithm].append(by_step[step])
-    return {key: statistics.mean(seconds) for key, seconds in found.items()}
+def _seconds(trial: Trial, repeats: int) -> float:
+    return sum(row["seconds"] for row in trial.runner.profile(trial.inputs, repeats)["rows"])
+
+
+def _decisions(trial: Trial) -> dict[str, str]:
+    """The algorithm of each layer and of each group, by its key."""
+    decisions = trial.runner.profile(trial.inputs, 0)["decisions"]
+    return {each["key"]: each["algorithm"] for each in decisions}
+
+
+def _obey(decisions: dict[str, str]) -> None:
+    for key, algorithm in decisions.items():
+        native.set_tuned(key, algorithm)
+
+
+def _measure(trial: Trial, algorithms: Iterable[str]) -> dict[tuple[str, str], float]:
+    """Seconds for each pair of key and algorithm, with each algorithm used wherever it can be."""
+    samples: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for algorithm in algorithms:
+        profile = trial.runner.profile(trial.inputs, _REPEATS, algorithm)
+        by_step = {row["steps"][-1]: row["seconds"] for row in profile["rows"] if row["steps"]}
+        for each in profile["decisions"]:
+            seconds = sum(by_step.get(step, 0) for step in each["steps"])
+            samples[each["key"], each["algorithm"]].append(seconds)
+    return {pair: statistics.median(each) for pair, each in samples.items()}
+
+
+def _improved(decisions: dict[str, str], seconds: dict[tuple[str, str], float]) -> dict[str, str]:
+    best = dict(decisions)
+    for (key, algorithm), time_taken in seconds.items():
+        # The blocked layout pays only where neighbours share it, so it competes as a whole.
+        if key in best and algorithm != "blocked":
+            if time_taken < _MARGIN * seconds.get((key, best[key]), np.inf):
+                best[key] = algorithm
+    return best
 
 
 def tune(trial: Trial) -> None:
     """Layers are timed within the whole region, so that caches are as cold as they will be."""
     known = tuning_file.load()
-    chosen = {
-        layer: algorithm for _, layer, algorithm in trial.runner.profile(trial.inputs, 0)["choices"]
-    }
-    if chosen.keys() <= known.keys():
+    untuned = _decisions(trial)
+    if untuned.keys() <= known.keys():
         return
+    described = native.describe()
 
-    def total(choices: dict[str, str]) -> float:
-        for layer, algorithm in choices.items():
-            native.set_tuned(layer, algorithm)
-        return sum(
-            each["seconds"]
-            for each in trial.runner.profile(trial.inputs, 2 * _REPEATS)["operations"]
-        )
+    # Groups come first: the layers of one that is taken apart are then tuned like any other.
+    groups = {key: name for key, name in untuned.items() if name in described["groups"]}
+    if groups:
+        _obey({**_improved(groups, _measure(trial, ("", _APART))), **known})
+    chosen = _decisions(trial)
+    progress = tqdm(described["algorithms"], desc="tuning", unit="algorithm", leave=False)
+    seconds = _measure(trial, progress)
+    blocked = {key: name for key, name in seconds if name == "blocked"}
 
-    with tqdm(total=len(ALGORITHMS) + 1, desc="tuning", unit="algorithm", leave=False) as progress:
-        samples: dict[tuple[str, str], list[float]] = defaultdict(list)
-        for algorithm in ALGORITHMS:
-            for key, seconds in _by_layer(
-                trial.runner.profile(trial.inputs, _REPEATS, algorithm)
-            ).items():
-                samples[key].append(seconds)
-            progress.update()
-        best = {key: statistics.median(each) for key, each in samples.items()}
-        mixed, blocked = dict(chosen), dict(chosen)
-        for (layer, algorithm), seconds in best.items():
-            # The blocked layout pays only where neighbours share it, so it competes as a whole.
-            if algorithm == "blocked":
-                blocked[layer] = algorithm
-            elif seconds < _MARGIN * best.get((layer, mixed[layer]), np.inf):
-                mixed[layer] = algorithm
-        winner = min((chosen, mixed, blocked), key=total)
-        progress.update()
-    tuning_file.store({**winner, **{layer: known[layer] for layer in winner if layer in known}})
+    def total(decisions: dict[str, str]) -> float:
+        _obey(decisions)
+        return _seconds(trial, 2 * _REPEATS)
+
+    rivals = ({**chosen, **untuned}, _improved(chosen, seconds), {**chosen, **blocked})
+    winner = min(rivals, key=total)
+    tuning_file.store({**winner, **{key: known[key] for key in winner if key in known}})

@@ -10,10 +10,11 @@ Depthwise::Depthwise(Builder& builder, const Layer& described)
     : layer(described),
       tap_stride(round_up(layer.out_channels, cpu_kernels().depthwise.tile.col_step)),
       bias(packed_bias(builder, layer)) {
-  weights = builder.packed(layer.key("depthwise"), layer.taps() * tap_stride, [&](float* packed) {
-    const LayerWeights plain(builder, layer);
-    cpu_kernels().depthwise.pack(plain.part({0, layer.out_channels}, {0, 1}), packed);
-  });
+  weights = builder.packed_from(
+      {layer.weight, layer.scale}, "depthwise", layer.taps() * tap_stride, [&](float* packed) {
+        const LayerWeights plain(builder, layer);
+        cpu_kernels().depthwise.pack(plain.part({0, layer.out_channels}, {0, 1}), packed);
+      });
 }
 
 bool depthwise_applies(const Builder& builder, const Layer& layer) {

@@ -1,5 +1,7 @@
 // A depthwise layer, row by row between the pointwise layers that expand and project, so that the
 // wide tensors never leave the cache.
+#include <cmath>
+
 #include "steps/layers/algorithms.h"
 #include "steps/layers/depthwise.h"
 #include "steps/layers/multiplier.h"
@@ -83,13 +85,33 @@ bool is_filter(const Step* step, const ShapedPlan& shaped) {
          is_pointwise(shaped.only_reader(step->value), shaped);
 }
 
+// Rows are the only tasks, and each thread expands again those that it shares with its neighbour.
+bool divides_well(const Steps& steps, const ShapedPlan& shaped) {
+  constexpr double kMostWaste = 1.25;  // about what storing the wide tensors costs
+  double nanoseconds = 0;
+  for (const Step* step : steps) nanoseconds += layer_of(*step, shaped).nanoseconds();
+  const i64 threads = width_for(nanoseconds, shaped.request.threads, shaped.request.threads);
+  if (threads <= 2) return true;
+  const Layer filter = layer_of(*steps.end()[-2], shaped);
+  const double rows = static_cast<double>(filter.batch * filter.out[0]);
+  const double expanding =
+      steps.size() == 3 ? layer_of(*steps[0], shaped).nanoseconds() / nanoseconds : 0;
+  const i64 shared = std::max<i64>(0, filter.kernel[0] - filter.stride[0]);
+  return std::ceil(rows / threads) + expanding * shared / filter.stride[0] <=
+         kMostWaste * rows / threads;
+}
+
 Steps find_separable(const Step& first, const ShapedPlan& shaped) {
   if (!prefers_own_kernels(shaped.plan)) return {};
   const Step* second = shaped.only_reader(first.value);
-  if (is_filter(&first, shaped)) return {&first, second};
-  if (is_filter(second, shaped) && is_pointwise(&first, shaped) && stays_in_cache(first, shaped))
-    return {&first, second, shaped.only_reader(second->value)};
-  return {};
+  Steps steps;
+  if (is_filter(&first, shaped)) {
+    steps = {&first, second};
+  } else if (is_filter(second, shaped) && is_pointwise(&first, shaped) &&
+             stays_in_cache(first, shaped)) {
+    steps = {&first, second, shaped.only_reader(second->value)};
+  }
+  return !steps.empty() && divides_well(steps, shaped) ? steps : Steps{};
 }
 
 std::string separable_key(const Steps& steps, const ShapedPlan& shaped) {

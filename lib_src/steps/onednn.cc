@@ -1,8 +1,46 @@
 #include "steps/onednn.h"
 
+#include <mutex>
+
 namespace sx {
 
 using dnnl::memory;
+
+namespace {
+
+bool is_written(const Argument& argument) {
+  return argument.id == DNNL_ARG_DST || argument.id == DNNL_ARG_SCRATCHPAD;
+}
+
+// oneDNN's objects for a primitive's arguments, which take microseconds to make.
+struct Memories {
+  explicit Memories(const std::vector<Argument>& arguments) {
+    for (const Argument& argument : arguments) {
+      objects.emplace_back(argument.desc, cpu_engine(), nullptr);
+      handles.push_back({argument.id, objects.back().get()});
+    }
+  }
+
+  void execute(const dnnl::primitive& primitive, const std::vector<Argument>& arguments,
+               const Frame& frame) {
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const Place place = arguments[i].place;
+      objects[i].set_data_handle(is_written(arguments[i])
+                                     ? frame.write<void>(place)
+                                     : const_cast<void*>(frame.read<void>(place)));
+    }
+    dnnl::error::wrap_c_api(
+        dnnl_primitive_execute(primitive.get(), thread_stream().get(),
+                               static_cast<int>(handles.size()), handles.data()),
+        "a oneDNN primitive failed");
+  }
+
+  std::mutex mutex;
+  std::vector<memory> objects;
+  std::vector<dnnl_exec_arg_t> handles;
+};
+
+}  // namespace
 
 memory::desc describe(const Dims& dims, const Order& order) {
   return {dims, memory::data_type::f32, dense_tensor({}, dims, order).strides};
@@ -31,24 +69,15 @@ void emit_onednn(Builder& builder, const dnnl::primitive_desc_base& description,
   if (const memory::desc scratch = description.scratchpad_desc(); scratch.get_size()) {
     arguments.push_back({DNNL_ARG_SCRATCHPAD, scratch, builder.buffer(4 * floats_in(scratch))});
   }
-  const auto written = [](int id) { return id == DNNL_ARG_DST || id == DNNL_ARG_SCRATCHPAD; };
   Operation operation(text(label, ' ', description.impl_info_str()));
   for (const Argument& argument : arguments)
-    written(argument.id) ? operation.writes(argument.place) : operation.reads(argument.place);
+    is_written(argument) ? operation.writes(argument.place) : operation.reads(argument.place);
+  const auto kept = std::make_shared<Memories>(arguments);
   builder.emit_primitive(operation.flops(flops), [=](const Frame& frame, Range) {
-    // The primitive is shared between callers, so each brings its own memory objects.
-    std::vector<memory> memories;
-    std::vector<dnnl_exec_arg_t> handles;
-    for (const Argument& argument : arguments) {
-      void* data = written(argument.id) ? frame.write<void>(argument.place)
-                                        : const_cast<void*>(frame.read<void>(argument.place));
-      memories.emplace_back(argument.desc, cpu_engine(), data);
-      handles.push_back({argument.id, memories.back().get()});
-    }
-    dnnl::error::wrap_c_api(
-        dnnl_primitive_execute(primitive.get(), thread_stream().get(),
-                               static_cast<int>(handles.size()), handles.data()),
-        "a oneDNN primitive failed");
+    // Callers share the primitive. One that finds its memory objects taken makes its own.
+    const std::unique_lock<std::mutex> lock(kept->mutex, std::try_to_lock);
+    if (lock) return kept->execute(primitive, arguments, frame);
+    Memories(arguments).execute(primitive, arguments, frame);
   });
 }
 

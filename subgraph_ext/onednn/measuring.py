@@ -97,9 +97,10 @@ def _improved(decisions: dict[str, str], seconds: dict[tuple[str, str], float]) 
     best = dict(decisions)
     for (key, algorithm), time_taken in seconds.items():
         # The blocked layout pays only where neighbours share it, so it competes as a whole.
-        if key in best and algorithm != "blocked":
-            if time_taken < _MARGIN * seconds.get((key, best[key]), np.inf):
-                best[key] = algorithm
+        if key not in best or algorithm == "blocked":
+            continue
+        if time_taken < _MARGIN * seconds.get((key, best[key]), np.inf):
+            best[key] = algorithm
     return best
 
 

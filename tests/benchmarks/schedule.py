@@ -15,7 +15,8 @@ import math
 import numpy as np
 from benchmarks import speed
 
-from subgraph_ext.api import regions
+from subgraph_ext import native
+from subgraph_ext.onednn.running import plan_of
 
 # Assumed: to post an operation and learn that it has ended, more for each thread, and one theft.
 POST_SECONDS, THREAD_SECONDS, THEFT_SECONDS = 0.5e-6, 0.04e-6, 0.2e-6
@@ -45,13 +46,11 @@ def span(shares):
 
 class Build:
     def __init__(self, model, threads):
-        self._model, _ = model.optimized("onednn_ext", {"threads": threads})
-        graph = self._model.graph()
-        (region,) = (node for node in graph.nodes if regions.plan_of(node))
-        self.steps = regions.plan_of(region)["steps"]
-        values = regions.input_values(self._model, graph, region)[:-1]
-        self._inputs = [each.asnumpy() for each in values]
-        self._runner = regions.runner_of(self._model, region)
+        optimized, _ = model.optimized("onednn_ext", {"threads": threads})
+        (region,) = filter(plan_of, optimized.graph().nodes)
+        self.steps = plan_of(region)["steps"]
+        *self._inputs, frozen = (optimized.arrays[ref.node.name].asnumpy() for ref in region.inputs)
+        self._runner = native.Runner(region.attrs, frozen)
 
     def rows(self):
         rows = self._runner.profile(self._inputs, 5, pieces=True)["rows"]

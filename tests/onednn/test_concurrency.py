@@ -167,3 +167,49 @@ def test_the_number_of_threads(prelude, variable, option, expected):
         print(subgraph_ext.cache_info()["keys"][0]["threads"])
     """
     assert int(python(code, OMP_NUM_THREADS=variable).stdout) == expected
+
+
+@pytest.mark.parametrize("layout", ["auto", "nhwc"])
+def test_callers_share_one_program(layout):
+    b = Builder(1)
+    model = b.model(b.conv(b.conv(b.input((1, 32, 40, 40)), 64), 64))
+    predictor = subgraph_ext.Predictor(model, layout=layout, threads=3)
+    inputs = np.random.default_rng(0).random((6, 1, 32, 40, 40), np.float32)
+    expected = [predictor(x) for x in inputs]
+    subgraph_ext.clear_cache()
+    before, start = subgraph_ext.cache_info()["misses"], threading.Barrier(6)
+
+    def work(x, y):
+        start.wait()
+        return all(np.array_equal(predictor(x), y) for _ in range(10))
+
+    with ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(work, inputs, expected))
+    info = subgraph_ext.cache_info()
+    assert (info["misses"] - before, len(info["keys"])) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"OMP_MAX_ACTIVE_LEVELS": 0},
+        {"OMP_DYNAMIC": "true"},
+        {"OMP_THREAD_LIMIT": 2},
+        {"OMP_PROC_BIND": "true"},
+    ],
+)
+def test_products_are_whole_however_openmp_is_limited(variables):
+    code = """
+        from helpers import *
+        from subgraph_ext.testing.builder import Builder
+        b = Builder(2)
+        left, right = b.input((10, 96, 80)), b.input((10, 80, 72))
+        model = b.model(mx.sym.softmax(mx.sym.batch_dot(left, right) / 8))
+        x, y = (each.asnumpy() for each in model.samples.values())
+        expected = np.exp(x @ y / 8)
+        expected /= expected.sum(-1, keepdims=True)
+        options = {"threads": 2 * os.cpu_count() + 1, "layout": "nhwc"}
+        assert any(name.startswith("onednn") for name in kernels(model, **options))
+        assert_close(model.optimized("onednn_ext", {**options, "select": "all"})[0].run(), expected)
+    """
+    python(code, **variables)

@@ -1,11 +1,13 @@
 import json
 
+import mxnet as mx
 import pytest
 from helpers import assert_close, kernels, ops, python, small_net, symbol_of
 
 import subgraph_ext
-from subgraph_ext import tuning_file
+from subgraph_ext import native, tuning_file
 from subgraph_ext.onednn import measuring
+from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.hard_graphs import hard_graph
 
 
@@ -60,3 +62,30 @@ def test_a_damaged_or_foreign_file_is_ignored_and_left_alone(content):
     with pytest.warns(RuntimeWarning, match="ignoring the tuning file"):
         assert_close(subgraph_ext.optimize(net, x, tune=True)(x), net(x))
     assert tuning_file.path().read_text() == content
+
+
+@pytest.mark.skipif(native.describe()["isa"] == "baseline", reason="nothing is grouped before AVX2")
+@pytest.mark.parametrize("faster", ["separable", "apart"])
+def test_the_tuner_decides_whether_a_group_stays_fused(monkeypatch, faster):
+    real = native.Runner.profile
+
+    def rigged(*arguments):
+        report = real(*arguments)
+        fused = any(row["group"] for row in report["rows"])
+        for row in report["rows"]:
+            row["seconds"] *= 1e-6 if fused == (faster == "separable") else 1
+        return report
+
+    b = Builder()
+    wide = b.conv(b.input((1, 8, 26, 28 + len(faster))), 48, (1, 1))
+    model = b.model(b.conv(b.conv(mx.sym.relu(wide), 48, num_group=48), 8, (1, 1)))
+    options = {"tune": True, "threads": 1}
+    with monkeypatch.context() as patch:
+        patch.setattr(native.Runner, "profile", rigged)
+        tuned, _ = model.optimized("onednn_ext", options)
+    assert_close(tuned.run(), model.run())
+    (saved,) = json.loads(tuning_file.path().read_text())["machines"].values()
+    assert [name for key, name in saved.items() if key.startswith("separable")] == [faster]
+    assert len(saved) == (1 if faster == "separable" else 4)
+    fused = any(name.startswith("separable") for name in kernels(model, **options))
+    assert fused == (faster == "separable")

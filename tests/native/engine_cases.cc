@@ -1,0 +1,274 @@
+// The scheduler, lifetimes and the checking mode, away from any model. Runs the case that is named.
+#include <sys/wait.h>
+
+#include <iostream>
+#include <random>
+
+// One unit compiles in a third of the time.
+#include "compile/arena.cc"
+#include "plan/tensor.cc"
+#include "platform/crew.cc"
+#include "platform/openmp.cc"
+#include "platform/threads.cc"
+#include "runtime/checking.cc"
+#include "runtime/memory.cc"
+#include "runtime/operation.cc"
+#include "runtime/program.cc"
+
+namespace cases {
+
+using namespace sx;
+using namespace std::chrono_literals;
+
+#define CHECK(condition) require(condition, "line ", __LINE__, ": " #condition)
+
+std::atomic<bool> hold_helpers{false};
+std::atomic<int> helpers_held{0};
+
+template <class Body>
+std::string failure_of(const Body& body) {
+  try {
+    body();
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+  return "";
+}
+
+// Runs `body` on a helper: the caller's own task does not end before that.
+template <class Body>
+void on_a_helper(Crew& crew, const Body& body) {
+  std::atomic<bool> arrived{false};
+  crew.run(2, 2, [&](Range, const Worker& worker) {
+    if (worker.index == 0) {
+      while (!arrived) std::this_thread::sleep_for(100us);
+    } else if (!arrived.exchange(true)) {
+      body();
+    }
+  });
+}
+
+void each_task_runs_once() {
+  Crew crew(64);
+  std::minstd_rand random(0);
+  const auto jobs = [&] {
+    for (int job = 0; job < 500; ++job) {
+      const int width = 1 + random() % (job % 10 ? 7 : 64), tasks = random() % 200;
+      std::vector<int> runs(tasks);
+      std::vector<Range> last(width, Range{0, 0});
+      crew.run(tasks, width, [&](Range some, const Worker& worker) {
+        CHECK(worker.index < width && worker.previous.end == last[worker.index].end);
+        for (i64 task = some.begin; task < some.end; ++task) ++runs[task];
+        if (job % 50 == 0) std::this_thread::sleep_for(10us);  // lets helpers in, on any machine
+        last[worker.index] = some;
+      });
+      CHECK(runs == std::vector<int>(tasks, 1));
+    }
+  };
+  jobs();
+  crew.with_openmp_team(jobs);
+}
+
+void an_absent_helper_holds_nobody_up() {
+  Crew crew(4);
+  hold_helpers = true;
+  for (; helpers_held == 0; std::this_thread::sleep_for(1ms)) crew.run(4, 4, [](Range, auto&) {});
+  std::atomic<i64> done{0};
+  for (int job = 0; job < 100; ++job)
+    crew.run(40, 4, [&](Range some, auto&) { done += some.size(); });
+  CHECK(done == 4000 && helpers_held > 0);
+}
+
+void idle_helpers_sleep() {
+  Crew crew(4);
+  on_a_helper(crew, [] {});
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(200ms);
+  CHECK(std::clock() - before < CLOCKS_PER_SEC / 200);
+  on_a_helper(crew, [] {});
+}
+
+void a_failure_reaches_the_caller() {
+  Crew crew(2);
+  const auto attempt = [&] { on_a_helper(crew, [] { fail("on a helper"); }); };
+  CHECK(failure_of(attempt) == "on a helper");
+  CHECK(failure_of([&] { crew.with_openmp_team(attempt); }) == "on a helper");
+  CHECK(failure_of([&] { on_a_helper(crew, [] {}); }).empty());
+}
+
+void helpers_follow_the_denormal_mode() {
+  const auto flushes = [] {
+    volatile float tiny = 1e-40f;
+    return tiny * 2 == 0;
+  };
+  Crew crew(2);
+  for (bool flush : {true, false, true}) {
+    const auto attempt = [&] {
+      const FlushDenormals mode(flush);
+      on_a_helper(crew, [&] { CHECK(flushes() == flush); });
+    };
+    attempt();
+    crew.with_openmp_team(attempt);
+  }
+  int left_flushing = 0;
+#pragma omp parallel num_threads(2) reduction(+ : left_flushing)
+  left_flushing += flushes();
+  CHECK(left_flushing == 0);
+}
+
+void a_forked_child_starts_its_own_helpers() {
+  const auto use = [] {
+    Crew crew(2);
+    on_a_helper(crew, [] {});
+  };
+  use();
+  if (fork() == 0) {
+    alarm(30);
+    use();
+    _exit(0);
+  }
+  int status = -1;
+  CHECK(wait(&status) > 0 && status == 0);
+}
+
+// Run under both of OpenMP's wait policies.
+void only_a_spinning_team_is_borrowed() {
+  const bool spins = std::getenv("OMP_WAIT_POLICY") == std::string("active");
+  CHECK(!should_borrow_openmp_team());
+  std::this_thread::sleep_for(100ms);
+  bool borrowed = false;
+  for (int attempt = 0; attempt < (spins ? 20000 : 20) && !borrowed; ++attempt) {
+    std::this_thread::sleep_for(1ms);
+    borrowed = should_borrow_openmp_team();
+  }
+  CHECK(borrowed == spins);
+}
+
+void widths_grow_with_the_work() {
+  CHECK(width_for(2e3, 100, 64) == 1 && width_for(1e6, 100, 64) == 64);
+  CHECK(width_for(2e4, 100, 64) > 2 && width_for(2e4, 100, 64) < 16);
+  CHECK(width_for(1e6, 5, 64) == 5 && width_for(1e6, 100, 7) == 7);
+}
+
+struct Sketch {
+  Tensor vector(i64 size) {
+    program.buffers.push_back(
+        {Buffer::Kind::arena, 0, nullptr, 4 * size + MemoryCheck::guard_bytes()});
+    return dense_tensor({static_cast<int>(program.buffers.size()) - 1}, {size}, {0});
+  }
+  void emit(Operation operation, Operation::Body body) {
+    operation.body = std::move(body);
+    program.operations.push_back(std::move(operation));
+  }
+  void run() {
+    lay_out_arena(program);
+    program.run({}, Block(program.arena_bytes).data<char>());
+  }
+
+  Program program;
+};
+
+// Each operation checks that its inputs still hold their own numbers, and then writes its result.
+void values_last_until_they_are_read() {
+  int overwrites = 0, dropped = 0;
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    std::minstd_rand random(seed);
+    Sketch sketch;
+    std::vector<std::pair<Tensor, float>> values;
+    for (int index = 0; index < 30; ++index) {
+      decltype(values) inputs;
+      for (int count = index ? 1 + random() % 3 : 0; count > 0; --count)
+        inputs.push_back(values[index - 1 - random() % std::min(index, 6)]);
+      const Tensor result = sketch.vector(16 << random() % 2);
+      const bool copies = inputs.size() == 1 && random() % 2;
+      const float number = copies ? inputs[0].second : index;
+      Operation operation("random");
+      for (const auto& input : inputs) operation.reads(input.first);
+      if (index) operation.in_place(inputs[0].first, result, copies);
+      sketch.emit(operation.writes(result), [=](const Frame& frame, Range) {
+        for (const auto& [input, held] : inputs) {
+          CHECK(std::count(frame.read(input), frame.read(input) + input.dims[0], held) ==
+                input.dims[0]);
+          // Only the first input was promised to be read before the result is written.
+          std::fill_n(frame.write(result), result.dims[0], number);
+        }
+        std::fill_n(frame.write(result), result.dims[0], number);
+      });
+      values.emplace_back(result, number);
+    }
+    sketch.run();
+    for (const Operation& each : sketch.program.operations)
+      overwrites += each.overwrite.has_value();
+    dropped += 30 - static_cast<int>(sketch.program.operations.size());
+  }
+  CHECK(overwrites > 100 && dropped > 10);
+}
+
+void only_what_was_declared_can_be_reached() {
+  const auto attempt = [](auto body) {
+    Sketch sketch;
+    const Tensor input = sketch.vector(16), other = sketch.vector(16);
+    sketch.emit(Operation("sly").reads(input),
+                [=](const Frame& frame, Range) { body(frame, input, other); });
+    return failure_of([&] { sketch.run(); });
+  };
+  CHECK(attempt([](auto& frame, auto& input, auto&) { frame.read(input); }).empty());
+  CHECK(attempt([](auto& frame, auto&, auto& other) { frame.read(other); }) ==
+        "the operation 'sly' reads a buffer that it did not declare");
+  CHECK(attempt([](auto& frame, auto& input, auto&) { frame.write(input); }) ==
+        "the operation 'sly' writes a buffer that it did not declare");
+  CHECK(attempt([](auto& frame, auto& input, auto&) { frame.template read<i64>(input); }) ==
+        "the operation 'sly' cannot take float32");
+}
+
+void the_checking_mode_spoils_fresh_and_dead_memory() {
+  Sketch sketch;
+  const Tensor first = sketch.vector(16), kept = sketch.vector(16), late = sketch.vector(16);
+  const float* stale = nullptr;
+  sketch.emit(Operation("fill").writes(first).writes(kept), [&](const Frame& frame, Range) {
+    CHECK(std::isnan(*frame.write(first)));
+    stale = std::fill_n(frame.write(first), 16, 1.f) - 1;
+    frame.write(kept)[0] = 2;
+  });
+  sketch.emit(Operation("stale").reads(kept), [&](const Frame& frame, Range) {
+    CHECK(std::isnan(*stale) && *frame.read(kept) == 2);
+  });
+  sketch.emit(Operation("long").writes(late),
+              [&](const Frame& frame, Range) { frame.write(late)[16] = 0; });
+  CHECK(failure_of([&] { sketch.run(); }) == "the operation 'long' wrote past the end of a buffer");
+}
+
+#define CASE(name) {#name, name}
+const std::map<std::string, void (*)()> kCases = {
+    CASE(each_task_runs_once),
+    CASE(an_absent_helper_holds_nobody_up),
+    CASE(idle_helpers_sleep),
+    CASE(a_failure_reaches_the_caller),
+    CASE(helpers_follow_the_denormal_mode),
+    CASE(a_forked_child_starts_its_own_helpers),
+    CASE(only_a_spinning_team_is_borrowed),
+    CASE(widths_grow_with_the_work),
+    CASE(values_last_until_they_are_read),
+    CASE(only_what_was_declared_can_be_reached),
+    CASE(the_checking_mode_spoils_fresh_and_dead_memory),
+};
+
+}  // namespace cases
+
+// A helper that offers its core may never get it back.
+extern "C" int sched_yield() noexcept {
+  if (cases::hold_helpers && syscall(SYS_gettid) != getpid()) {
+    for (++cases::helpers_held;;) pause();
+  }
+  return static_cast<int>(syscall(SYS_sched_yield));
+}
+
+int main(int, char** arguments) {
+  if (arguments[1] == std::string("quota")) {
+    std::cout << sx::cgroup_quota(arguments[2], arguments[3]);
+    return 0;
+  }
+  const std::string failure = cases::failure_of(cases::kCases.at(arguments[1]));
+  std::cerr << failure;
+  return !failure.empty();
+}

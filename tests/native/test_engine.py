@@ -1,0 +1,62 @@
+"""The scheduler, lifetimes and the checking mode: see engine_cases.cc."""
+
+import math
+import os
+import re
+import subprocess
+
+import pytest
+from native.compiler import ROOT, compile_program
+
+SOURCE = ROOT / "tests/native/engine_cases.cc"
+FLAGS = ["-fopenmp", "-Wno-subobject-linkage"]  # it includes source files
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    program = compile_program(tmp_path_factory.mktemp("engine") / "cases", SOURCE, *FLAGS)
+
+    def run(*arguments, **variables):
+        fixed = {"SUBGRAPH_EXT_CHECK_MEMORY": "1", "OMP_WAIT_POLICY": "passive"}
+        environment = {**os.environ, **fixed, **variables}
+        done = subprocess.run(
+            [program, *arguments], env=environment, capture_output=True, text=True, timeout=60
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize("case", re.findall(r"^void (\w+)\(\) \{", SOURCE.read_text(), re.M))
+def test_case(run, case):
+    run(case)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="a team cannot spin on one core")
+def test_a_spinning_team_is_borrowed(run):
+    run("only_a_spinning_team_is_borrowed", OMP_WAIT_POLICY="active")
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "quota"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, math.inf),
+        ("0::/pod:a:b/job", {"pod:a:b/cpu.max": "3 2", "pod:a:b/job/cpu.max": "8 2"}, 1.5),
+        (
+            "3:cpuset:/cpu:x\n2:cpuacct,cpu:/a:b\n1:name=systemd:/",
+            {
+                "cpu/a:b/cpu.cfs_quota_us": "300000",
+                "cpu/a:b/cpu.cfs_period_us": "100000",
+                "cpu/cpu:x/cpu.cfs_quota_us": "100000",
+                "cpu/cpu:x/cpu.cfs_period_us": "100000",
+            },
+            3,
+        ),
+    ],
+)
+def test_the_quota_of_a_cgroup(run, tmp_path, membership, files, quota):
+    for name, content in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    assert float(run("quota", tmp_path / "membership", tmp_path)) == quota

@@ -46,9 +46,6 @@ def in_float64(model: Model, rounding: float = 0, seed: int = 0) -> list[np.ndar
         return mx.nd.array(np.where(inexact, value + noise, value), dtype=value.dtype)
 
     def watcher(node: Node, operator: Operator, inputs: list[Any]) -> list[Any]:
-        if node.attrs.get("act_type") == "gelu":  # MXNet computes it in float32 for any dtype
-            x = inputs[0].as_nd_ndarray().astype("float64")
-            return [disturbed(node, x * (1 + mx.nd.erf(x / 2**0.5)) / 2)]
         return [disturbed(node, result) for result in operator(inputs)]
 
     return evaluate(model, float64=True, watcher=watcher)

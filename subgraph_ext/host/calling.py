@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import operator
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
@@ -11,11 +12,13 @@ from typing import Any
 import mxnet as mx
 from mxnet.base import _LIB
 
-from . import binding, inference, runtime
+from . import binding, hazards, inference, names, runtime
 
 # Without both, MXNet serialises each region's graph on every call.
 STATIC = {"static_alloc": True, "static_shape": True}
 _MOST_SHAPES, _MOST_KEPT, _MOST_KEPT_BYTES = 4096, 64, 128 << 20
+# Taken before any patch: host/patches imports this module.
+_host_bind: Any = getattr(mx.sym.Symbol, "bind", None)
 
 
 def finished(outputs: Any) -> Any:
@@ -29,6 +32,30 @@ def finished(outputs: Any) -> Any:
     if errors:
         raise errors[0]
     return outputs
+
+
+def bind_unfused(symbol: Any, arrays: Mapping[str, Any], device: Any) -> Any:
+    """A 1.9 executor for inference. MXNet's own fusion, which can be wrong, stays away."""
+    symbol = hazards.bindable(symbol)
+    return names.bound_under(
+        (names.no_fusion(), "NONE"),
+        lambda: _host_bind(symbol, device, arrays, grad_req="null", aux_states=arrays),
+    )
+
+
+class _ExecutorOp:
+    """A CachedOp's stand-in for a graph whose gradient cannot be built, as 1.9's insists on."""
+
+    def __init__(self, symbol: Any) -> None:
+        self._symbol = symbol
+        self._values: Sequence[Any] = ()
+
+    def __call__(self, *values: Any) -> list[Any]:
+        if len(values) != len(self._values) or not all(map(operator.is_, values, self._values)):
+            arrays = dict(zip(self._symbol.list_inputs(), values))
+            self._executor = bind_unfused(self._symbol, arrays, runtime.device_of(values[0]))
+            self._values = values
+        return [output.copy() for output in self._executor.forward()]
 
 
 class Caller:
@@ -86,7 +113,12 @@ class Caller:
                 _LIB.MXEngineSetBulkSize(bulk, ctypes.byref(bulk))
 
     def _make_op(self) -> Any:
-        return runtime.cached_op(self._bound.symbol, {**self._flags, **self._forced}.items())
+        try:
+            return runtime.cached_op(self._bound.symbol, {**self._flags, **self._forced}.items())
+        except mx.MXNetError:
+            if runtime.IS_V2:
+                raise
+            return _ExecutorOp(self._bound.symbol)
 
     def _call(self, values: Sequence[Any], shapes: Hashable) -> Any:
         if shapes == self._general_shapes or not self._forced:

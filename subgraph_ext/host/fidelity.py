@@ -8,12 +8,15 @@ from typing import Any
 
 import mxnet as mx
 
-from ..graph import Graph, Node, attributes
+from ..graph import Graph, Node, attributes, loads
 from . import inference, runtime
 
-INEXACT = "__inexact__"  # marks a traced node whose attributes have lost digits
 # 2.0 writes these keys for traced operators, and reads only the right ones.
 _MISSPELT = {"is_ascend_s": "is_ascend", "decimal": "decimals"}
+_MOST_TRACED = 1 << 16
+
+# By a traced node's name and attributes: their full text, or a number that has no sure place.
+_traced: dict[tuple[str, frozenset[tuple[str, str]]], dict[str, str] | float] = {}
 
 
 def faithful_graph(symbol: Any) -> Graph:
@@ -21,10 +24,12 @@ def faithful_graph(symbol: Any) -> Graph:
     graph = runtime.to_graph(symbol)
     suspects = []
     for node in graph.nodes:
+        exact = _traced.get(_key(node.name, node.attrs), {}) if _traced else {}
+        if not isinstance(exact, dict):
+            raise _unfaithful(node, f"MXNet keeps only six digits of {exact!r}")
+        node.attrs.update(exact)
         if node.op in ("sort", "argsort", "_npi_around"):
             node.attrs = {_MISSPELT.get(key, key): value for key, value in node.attrs.items()}
-        if INEXACT in node.attrs:
-            raise _unfaithful(node, f"MXNet keeps only six digits of {node.attrs[INEXACT]}")
         if node.op == "_CachedOp" and "subgraph" not in node.attrs:
             raise _unfaithful(node, "MXNet cannot load the subgraphs that it makes itself")
         if node.subgraphs or (runtime.IS_V2 and not node.is_variable):
@@ -59,8 +64,27 @@ def _same_in_float32(a: float, b: float) -> bool:
         return a == b
 
 
-def exact_attributes(attrs: Mapping[str, str], numbers: Sequence[float]) -> dict[str, str]:
-    """What to set on a node that 2.0 traced from `numbers`, and wrote with six digits each."""
+def _key(name: str, attrs: Mapping[str, str]) -> tuple[str, frozenset[tuple[str, str]]]:
+    return name, frozenset(each for each in attrs.items() if not each[0].startswith("__"))
+
+
+def note_traced(node: Any, numbers: Sequence[float]) -> None:
+    """Remembers the numbers from which 2.0 made a node, where it wrote only six digits."""
+    attrs = node.list_attr()
+    if exact := _exact_attributes(attrs, numbers):
+        _traced[_key(node.name, attrs)] = exact
+        if len(_traced) > _MOST_TRACED:
+            del _traced[next(iter(_traced))]
+
+
+def restored(symbol_text: str) -> str:
+    """What tells apart two traced graphs that differ only beyond six digits."""
+    if not _traced:
+        return ""
+    return repr([_traced.get(_key(each.name, each.attrs)) for each in loads(symbol_text).nodes])
+
+
+def _exact_attributes(attrs: Mapping[str, str], numbers: Sequence[float]) -> dict[str, str] | float:
     parsed = {key: attributes.parse(text) for key, text in attrs.items()}
     held = [
         item
@@ -77,5 +101,5 @@ def exact_attributes(attrs: Mapping[str, str], numbers: Sequence[float]) -> dict
         if len(keys) == len(alike) and len(set(alike)) == 1:
             exact.update(dict.fromkeys(keys, repr(number)))
         elif not _same_in_float32(number, _rounded(number)):
-            return {INEXACT: repr(number)}
+            return number
     return exact

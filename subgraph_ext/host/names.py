@@ -6,8 +6,9 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from .. import backend as backends
 from . import loading, runtime
@@ -60,7 +61,7 @@ def _checked(name: str) -> str:
 
 
 @contextmanager
-def host_sees(value: str) -> Iterator[None]:
+def _host_sees(value: str) -> Iterator[None]:
     """MXNet's C++ reads another value for a while, and does not log that it did."""
     with _masking:
         before = os.fsdecode(_getenv(_KEY) or b"")
@@ -76,6 +77,16 @@ def host_sees(value: str) -> Iterator[None]:
             os.putenv(VARIABLE, before)
             if quiet:
                 os.unsetenv(_VERBOSE)
+
+
+def bound_under(values: Sequence[str], bind: Callable[[], Any]) -> Any:
+    """Binds with the host seeing the first of these values under which that works."""
+    for value in values[:-1]:
+        # Any partitioner needs every shape, and MXNet's own has faults.
+        with suppress(RuntimeError), _host_sees(value):
+            return bind()
+    with _host_sees(values[-1]):
+        return bind()
 
 
 @functools.cache

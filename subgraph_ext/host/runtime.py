@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import mxnet as mx
 import numpy as np
-from mxnet.base import _LIB, check_call
+from mxnet.base import _LIB, c_str_array, check_call
 
 from ..graph import Graph, Ref, Spec, dumps, loads
 
@@ -58,6 +59,16 @@ def _version() -> int:
 def from_json(text: str) -> Any:
     handle = ctypes.c_void_p()
     check_call(_LIB.MXSymbolCreateFromJSON(text.encode(), ctypes.byref(handle)))
+    return mx.sym.Symbol(handle)
+
+
+def bare_operator(creator: ctypes.c_void_p, attrs: Sequence[tuple[str, str]]) -> Any:
+    """A symbol of one operator that has no inputs yet."""
+    handle = ctypes.c_void_p()
+    keys, values = (c_str_array([pair[side] for pair in attrs]) for side in (0, 1))
+    check_call(
+        _LIB.MXSymbolCreateAtomicSymbol(creator, len(attrs), keys, values, ctypes.byref(handle))
+    )
     return mx.sym.Symbol(handle)
 
 

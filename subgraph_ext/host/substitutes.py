@@ -7,6 +7,7 @@ its own errors.
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import re
 import threading
@@ -17,7 +18,7 @@ from typing import Any
 
 import mxnet as mx
 
-from . import inference, names, notices, runtime
+from . import fidelity, inference, names, notices, runtime
 from .calling import Caller, finished
 from .symbols import has_passes, optimize_symbol
 
@@ -48,7 +49,9 @@ _lock = threading.RLock()
 
 def graph_key(symbol: Any) -> bytes:
     """Operators' names are left out, as MXNet numbers them anew whenever a graph is made again."""
-    return hashlib.sha256(_OPERATOR_NAME.sub(r"\1", runtime.to_json(symbol)).encode()).digest()
+    text = runtime.to_json(symbol)
+    text = _OPERATOR_NAME.sub(r"\1", text) + fidelity.restored(text)
+    return hashlib.sha256(text.encode()).digest()
 
 
 def was_refused(key: bytes) -> bool:
@@ -114,15 +117,6 @@ def _compile(
     )
 
 
-def works(original: Callable[[], Any]) -> bool:
-    """Whether MXNet's own graph can answer. If not, the failure was the caller's and not ours."""
-    try:
-        finished(original())
-    except mx.MXNetError:
-        return False
-    return True
-
-
 class Substitute:
     """A verdict's symbol, bound to one set of weights."""
 
@@ -137,21 +131,37 @@ class Substitute:
         self.weights = {**{name: arrays[name] for name in verdict.weights}, **verdict.added}
         self.order = verdict.symbol.list_inputs()
         self.caller = Caller(verdict.symbol, self.weights, flags, states, lingers=True)
-        self._works: dict[Hashable, bool] = {}
+        # By shapes: whether we answer, or the error with which MXNet refuses them.
+        self._works: dict[Hashable, bool | Exception] = {}
 
     def run(self, values: Sequence[Any], shapes: Hashable, original: Callable[[], Any]) -> Any:
         """The outputs; None if the original is to answer."""
-        if shapes in self._works:
-            return self.caller.run(values, shapes) if self._works[shapes] else None
+        works = self._works.get(shapes)
+        if works is None:
+            return self._try(values, shapes, original)
+        if isinstance(works, Exception):
+            raise type(works)(*works.args)  # asked again, a CachedOp would hide the cause
+        return self.caller.run(values, shapes) if works else None
+
+    def _try(self, values: Sequence[Any], shapes: Hashable, original: Callable[[], Any]) -> Any:
         if len(self._works) == _MOST_SHAPES:
             self._works.clear()
         finished([value for name, value in zip(self.order, values) if name not in self.weights])
         try:
             outputs = finished(self.caller.run(values, shapes))
         except mx.MXNetError as error:
-            if works(original):
-                self._works[shapes] = False
-                self.verdict.tell(f"at input shapes {shapes}, {inference.last_line(error)}")
-            return None
-        self._works[shapes] = True
-        return outputs
+            why = f"at input shapes {shapes}, {inference.last_line(error)}"
+        else:
+            self._works[shapes] = True
+            return outputs
+        try:
+            outputs = original()
+        except mx.MXNetError as error:
+            if "Error in operator" in str(error):  # found by inference, so the shapes decide it
+                self._works[shapes] = type(error)(*error.args)
+            raise
+        with contextlib.suppress(mx.MXNetError):  # then the values were at fault, and not we
+            finished(outputs)
+            self._works[shapes] = False
+            self.verdict.tell(why)
+        return None

@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 import mxnet as mx
-from mxnet.base import _LIB, c_str_array, check_call
+from mxnet.base import _LIB, check_call
 
 from . import runtime
 
@@ -38,14 +38,10 @@ def _check_document(document: Any) -> None:
 @functools.lru_cache(maxsize=256)
 def _input_count(op: str, attrs: tuple[tuple[str, str], ...]) -> int:
     """Composed with nothing, an operator makes a variable for each input."""
-    creator, handle = ctypes.c_void_p(), ctypes.c_void_p()
+    creator = ctypes.c_void_p()
     check_call(_LIB.NNGetOpHandle(op.encode(), ctypes.byref(creator)))
-    keys, values = (c_str_array([pair[side] for pair in attrs]) for side in (0, 1))
     try:
-        check_call(
-            _LIB.MXSymbolCreateAtomicSymbol(creator, len(attrs), keys, values, ctypes.byref(handle))
-        )
-        symbol = mx.sym.Symbol(handle)
+        symbol = runtime.bare_operator(creator, attrs)
         symbol._compose(name="node")
     except mx.MXNetError:
         return 0  # a few operators cannot name their inputs

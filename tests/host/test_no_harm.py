@@ -213,7 +213,7 @@ def test_a_region_after_a_dynamic_shape(classic, monkeypatch, freeze):
 @only_v1
 def test_a_graph_that_we_leave_keeps_mxnets_fusion(variable):
     b = Builder()
-    model = b.model(sym.relu(b.conv(b.input((1, 16, 5, 5)))))
+    model = b.model(b.batch_norm(b.conv(b.input((1, 16, 5, 5)))))
 
     class Idle(subgraph_ext.Backend):
         name = "idle"
@@ -222,38 +222,44 @@ def test_a_graph_that_we_leave_keeps_mxnets_fusion(variable):
     with pytest.MonkeyPatch.context() as patch, pytest.warns(RuntimeWarning) as caught:
         patch.setenv(VARIABLE, "idle")
         for _ in range(3):
-            assert ops(bind(model.symbol, model.arrays).get_optimized_symbol()) == ["_sg_mkldnn_conv"]
+            assert ops(bind(model.symbol, model.arrays).get_optimized_symbol()) == [
+                "_sg_mkldnn_conv"
+            ]
     assert ["took no node" in str(each.message) for each in caught] == [True]
 
 
-def detector():
+def detector(**sorting):
     features = sym.relu(sym.Convolution(sym.var("data"), kernel=(3, 3), num_filter=8, name="c"))
-    return sym.sort(sym.flatten(features))
+    return sym.sort(sym.flatten(features), **sorting)
 
 
 @only_v1
-def test_reshapes_buckets_and_new_binds_compile_and_pack_once(variable, compilations):
+@pytest.mark.parametrize("sorting", [{"axis": -1}, {}])  # without an axis, no CachedOp takes it
+def test_reshapes_buckets_and_new_binds_compile_and_pack_once(variable, compilations, sorting):
+    subgraph_ext.clear_cache()
     weights = {"c_weight": sample(8, 3, 3, 3), "c_bias": sample(8)}
-    plain = mx.mod.Module(detector(), label_names=None)
-    buckets = mx.mod.BucketingModule(lambda key: (detector(), ["data"], None), 20)
+    plain = mx.mod.Module(detector(**sorting), label_names=None)
+    buckets = mx.mod.BucketingModule(lambda key: (detector(**sorting), ["data"], None), 20)
     for module in (plain, buckets):
         module.bind([("data", (1, 3, 20, 20))], for_training=False)
         module.set_params(weights, {})
 
     def in_module(module, x):
-        module.forward(mx.io.DataBatch([x], None, bucket_key=x.shape[2], provide_data=[("data", x.shape)]))
+        module.forward(
+            mx.io.DataBatch([x], None, bucket_key=x.shape[2], provide_data=[("data", x.shape)])
+        )
         return module.get_outputs()
 
     ways = [
         lambda x: in_module(plain, x),
         lambda x: in_module(buckets, x),
-        lambda x: bind(detector(), {**weights, "data": x}, grad_req="null").forward(),
+        lambda x: bind(detector(**sorting), {**weights, "data": x}, grad_req="null").forward(),
     ]
     misses = subgraph_ext.cache_info()["misses"]
     for way in ways:
         for size in (9, 20, 31) * 3:
             x, before = sample(1, 3, size, size), native_calls()
-            assert_close(way(x), runtime.run_unfused(detector(), {**weights, "data": x}))
+            assert_close(way(x), runtime.run_unfused(detector(axis=-1), {**weights, "data": x}))
             assert native_calls() == before + 1
     assert len(compilations) == 1 and subgraph_ext.cache_info()["misses"] == misses + 3
 

@@ -154,7 +154,7 @@ def test_training_a_layer_with_frozen_statistics_raises(hybridized):
     net[1].hybridize(hybridized)
     y = net[0](x)
     net[1](y).wait_to_read()
-    with pytest.raises(RuntimeError, match="running_(mean|var)"), mx.autograd.record():
+    with pytest.raises(RuntimeError, match=r"running_(mean|var)"), mx.autograd.record():
         net[1](y)
 
 
@@ -219,15 +219,15 @@ def test_a_new_child_undoes_the_optimization_from_the_users_line():
 @pytest.mark.parametrize("freeze", [False, True])
 def test_block_save_writes_a_model_that_loads(tmp_path, monkeypatch, freeze, recwarn):
     monkeypatch.chdir(tmp_path)
-    (net, x), (other, _) = small_net(), small_net(1)
+    x = sample(2, 3)
+    named = {} if runtime.IS_V2 else {"prefix": "layer_"}
+    net, other = (mx.gluon.nn.Dense(4, in_units=3, **named) for _ in range(2))
+    net.initialize()
     expected = net(x).asnumpy()
     net.optimize_for(x, backend="onednn_ext", freeze=freeze)
     net.save("saved")
     assert any("Block.save" in str(each.message) for each in recwarn) == freeze
     assert ("_onednn_ext" in json.dumps((tmp_path / "saved-model.json").read_text())) != freeze
-    if runtime.IS_V2:
-        for param in other.collect_params().values():
-            param._var = None  # Block.load renames only Parameters that were never traced
     other.load("saved")
     for each in (net, other):
         assert_close(each(x), expected)

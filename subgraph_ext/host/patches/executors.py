@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from mxnet.executor import Executor
 from mxnet.symbol import Symbol
 
-from .. import executors, hazards, names, notices, substitutes
+from .. import calling, executors, hazards, names, notices, substitutes
 from ..executors import Twin
 from .declare import Patches
 
@@ -25,7 +24,7 @@ def _bind(original: Any, symbol: Any, /, *args: Any, **kwargs: Any) -> Any:
         return original(symbol, *args, **kwargs)
 
     def bound_under(*values: str) -> Any:
-        return _first_that_works(values, lambda: original(symbol, *args, **kwargs))
+        return names.bound_under(values, lambda: original(symbol, *args, **kwargs))
 
     key = substitutes.graph_key(symbol)
     stock, unfused = ("", "NONE"), (names.no_fusion(), "NONE")
@@ -43,17 +42,6 @@ def _bind(original: Any, symbol: Any, /, *args: Any, **kwargs: Any) -> Any:
         twin = Twin(executor, symbol, key, backend, trains)
     executors.attach(executor, twin)
     return executor
-
-
-def _first_that_works(values: tuple[str, ...], bind: Callable[[], Any]) -> Any:
-    for value in values[:-1]:
-        try:
-            with names.host_sees(value):
-                return bind()
-        except RuntimeError:  # any partitioner needs every shape, and MXNet's own has faults
-            pass
-    with names.host_sees(values[-1]):
-        return bind()
 
 
 @patch(Executor, "reshape", host=1)
@@ -117,11 +105,4 @@ def _describe_twin(original: Any, executor: Any) -> Any:
     if twin is None or twin.substitute is None:
         return original(executor)
     arrays = {**executors.arrays_of(executor), **twin.substitute.weights}
-    symbol = hazards.bindable(twin.substitute.verdict.symbol)
-    bind = Symbol.bind.__wrapped__
-    return original(
-        _first_that_works(
-            (names.no_fusion(), "NONE"),
-            lambda: bind(symbol, executor._ctx, arrays, grad_req="null", aux_states=arrays),
-        )
-    )
+    return original(calling.bind_unfused(twin.substitute.verdict.symbol, arrays, executor._ctx))

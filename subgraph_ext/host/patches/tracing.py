@@ -17,11 +17,7 @@ from .declare import Patches
 patch = Patches()
 _tracer: Any = importlib.import_module("mxnet._deferred_compute") if runtime.IS_V2 else None
 _Function: Any = importlib.import_module("mxnet._ffi.function").Function if runtime.IS_V2 else None
-_host_get_symbol: Any = getattr(_tracer, "get_symbol", None)
-_MOST_NODES = 1 << 16
-
 _tracing_threads: set[int] = set()
-_exact: dict[str, dict[str, str]] = {}  # by the node's name, which is unique in a process
 
 
 @patch(_tracer, "set_deferred_compute", host=2)
@@ -51,20 +47,5 @@ def _watch(function: Any, *args: Any) -> Any:
         output = result[0] if several else result
         if isinstance(output, mx.nd.NDArray):
             with contextlib.suppress(mx.MXNetError, ValueError):  # the call was not traced
-                node = _host_get_symbol(output)
-                if exact := fidelity.exact_attributes(node.list_attr(), given):
-                    _exact[node.name] = exact
-                    if len(_exact) > _MOST_NODES:
-                        del _exact[next(iter(_exact))]
+                fidelity.note_traced(_tracer.get_symbol(output), given)
     return result
-
-
-@patch(_tracer, "get_symbol", host=2)
-def _get_symbol(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """The graph computes what it did; only its text changes."""
-    symbol = original(*args, **kwargs)
-    for node in symbol.get_internals() if _exact else ():
-        if node.name in _exact:
-            with contextlib.suppress(mx.MXNetError):  # such a node does not load either
-                node._set_attr(**_exact[node.name])
-    return symbol

@@ -13,7 +13,7 @@ import sys
 from typing import Any
 
 import mxnet as mx
-from mxnet.base import _LIB, c_str_array, check_call
+from mxnet.base import _LIB
 from mxnet.gluon import HybridBlock, Parameter, Trainer
 
 from .. import frozen, runtime
@@ -83,33 +83,25 @@ def _invoke(
     """`out=`, through which assignments and optimizers write, and inputs that an operator edits."""
     _refuse(out)
     if any(frozen.holds(each.handle) for each in inputs):
-        edited = _edited_inputs(op, tuple(keys), tuple(map(str, values)), mx.autograd.is_training())
-        _refuse([inputs[at] for at in edited if at < len(inputs)])
+        attrs = tuple(zip(keys, map(str, values)))
+        edited = _edited_inputs(op, attrs, len(inputs), mx.autograd.is_training())
+        _refuse([inputs[at] for at in edited])
     return original(op, inputs, keys, values, out, *more)
 
 
 @functools.lru_cache(maxsize=256)
 def _edited_inputs(
-    op: int, keys: tuple[str, ...], values: tuple[str, ...], training: bool
+    op: int, attrs: tuple[tuple[str, str], ...], count: int, training: bool
 ) -> list[int]:
-    """Composed with nothing, an operator makes an aux state of each input that it may edit."""
-    handle = ctypes.c_void_p()
+    """In a symbol, each input that an operator may edit is an aux state."""
     try:
-        check_call(
-            _LIB.MXSymbolCreateAtomicSymbol(
-                ctypes.c_void_p(op),
-                len(keys),
-                c_str_array(keys),
-                c_str_array(values),
-                ctypes.byref(handle),
-            )
-        )
-        symbol = mx.sym.Symbol(handle)
-        symbol._compose(name="node")
+        symbol = runtime.bare_operator(ctypes.c_void_p(op), attrs)
+        if len(symbol) == 0:  # it can do nothing else, and cannot be composed
+            return list(range(count))
+        symbol._compose(*(mx.sym.var(str(at)) for at in range(count)), name="node")
     except mx.MXNetError:
         return []  # the call itself says what is wrong
-    edited = _edited_states(symbol, training)
-    return [at for at, name in enumerate(symbol.list_inputs()) if name in edited]
+    return [int(name) for name in _edited_states(symbol, training) if name.isdigit()]
 
 
 def _edited_states(symbol: Any, training: bool) -> set[str]:

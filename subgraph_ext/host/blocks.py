@@ -160,10 +160,14 @@ def state_of(block: Any) -> State | None:
 
 def as_built(block: Any) -> Runnable:
     """What Gluon's own _build_cache left on a block."""
-    params = (entry[-1] for entry in block._cached_op_args if not entry[0])
-    by_name = {param.var().name if runtime.IS_V2 else param.name: param for param in params}
+    params = [entry[-1] for entry in block._cached_op_args if not entry[0]]
     inputs, symbol = block._cached_graph
-    return Runnable(inputs, symbol, by_name)
+    if runtime.IS_V2:  # its pass for dynamic shapes changes their order
+        names = [param.var().name for param in params]
+    else:  # Block.load changes their names
+        data = {variable.name for variable in inputs}
+        names = [name for name in symbol.list_inputs() if name not in data]
+    return Runnable(inputs, symbol, dict(zip(names, params)))
 
 
 class Traced(NamedTuple):

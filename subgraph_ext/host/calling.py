@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import operator
@@ -23,18 +24,19 @@ _host_bind: Any = getattr(mx.sym.Symbol, "bind", None)
 
 def finished(outputs: Any) -> Any:
     """Raises now what MXNet would raise when the outputs are read."""
-    errors = []
-    for output in runtime.as_list(outputs):
-        try:
-            output.wait_to_read()
-        except mx.MXNetError as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
+    arrays = runtime.as_list(outputs)
+    try:
+        for array in arrays:
+            array.wait_to_read()
+    except mx.MXNetError:
+        for array in arrays:  # or another output's error would come up in a later waitall
+            with contextlib.suppress(mx.MXNetError):
+                array.wait_to_read()
+        raise
     return outputs
 
 
-def bind_unfused(symbol: Any, arrays: Mapping[str, Any], device: Any) -> Any:
+def _bind_unfused(symbol: Any, arrays: Mapping[str, Any], device: Any) -> Any:
     """A 1.9 executor for inference. MXNet's own fusion, which can be wrong, stays away."""
     symbol = hazards.bindable(symbol)
     return names.bound_under(
@@ -53,7 +55,7 @@ class _ExecutorOp:
     def __call__(self, *values: Any) -> list[Any]:
         if len(values) != len(self._values) or not all(map(operator.is_, values, self._values)):
             arrays = dict(zip(self._symbol.list_inputs(), values))
-            self._executor = bind_unfused(self._symbol, arrays, runtime.device_of(values[0]))
+            self._executor = _bind_unfused(self._symbol, arrays, runtime.device_of(values[0]))
             self._values = values
         return [output.copy() for output in self._executor.forward()]
 

@@ -18,8 +18,7 @@ _DYNAMIC = {
 def _edits_input_shapes(node: Node) -> bool:
     if node.op in ("Concat", "_npi_concatenate"):
         return "None" in (node.attrs.get("dim"), node.attrs.get("axis"))
-    least_rank = {"_npi_hstack": 1, "_npi_dstack": 3}.get(node.op, 0)
-    return any(len(ref.shape or ()) < least_rank for ref in node.inputs)
+    return node.op == "_npi_dstack"
 
 
 def barred(graph: Graph) -> dict[Node, str]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import mxnet as mx
+
 from . import blocks, runtime, substitutes
 from .substitutes import Substitute
 
@@ -51,6 +53,16 @@ class Shadow:
 
 
 def call(block: Any, backend: str, arrays: Sequence[Any], original: Callable[[], Any]) -> Any:
+    try:
+        return _answer(block, backend, arrays, original)
+    except mx.MXNetError:
+        # After an error, a CachedOp hides the cause until a call succeeds, and those are ours.
+        if not block._backend:
+            block._cached_op = None
+        raise
+
+
+def _answer(block: Any, backend: str, arrays: Sequence[Any], original: Callable[[], Any]) -> Any:
     def flat_original() -> Any:
         return blocks.flatten([original()])
 

@@ -131,16 +131,13 @@ class Substitute:
         self.weights = {**{name: arrays[name] for name in verdict.weights}, **verdict.added}
         self.order = verdict.symbol.list_inputs()
         self.caller = Caller(verdict.symbol, self.weights, flags, states, lingers=True)
-        # By shapes: whether we answer, or the error with which MXNet refuses them.
-        self._works: dict[Hashable, bool | Exception] = {}
+        self._works: dict[Hashable, bool] = {}  # by shapes
 
     def run(self, values: Sequence[Any], shapes: Hashable, original: Callable[[], Any]) -> Any:
         """The outputs; None if the original is to answer."""
         works = self._works.get(shapes)
         if works is None:
             return self._try(values, shapes, original)
-        if isinstance(works, Exception):
-            raise type(works)(*works.args)  # asked again, a CachedOp would hide the cause
         return self.caller.run(values, shapes) if works else None
 
     def _try(self, values: Sequence[Any], shapes: Hashable, original: Callable[[], Any]) -> Any:
@@ -154,12 +151,7 @@ class Substitute:
         else:
             self._works[shapes] = True
             return outputs
-        try:
-            outputs = original()
-        except mx.MXNetError as error:
-            if "Error in operator" in str(error):  # found by inference, so the shapes decide it
-                self._works[shapes] = type(error)(*error.args)
-            raise
+        outputs = original()
         with contextlib.suppress(mx.MXNetError):  # then the values were at fault, and not we
             finished(outputs)
             self._works[shapes] = False

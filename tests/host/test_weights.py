@@ -220,8 +220,9 @@ def test_a_new_child_undoes_the_optimization_from_the_users_line():
 def test_block_save_writes_a_model_that_loads(tmp_path, monkeypatch, freeze, recwarn):
     monkeypatch.chdir(tmp_path)
     x = sample(2, 3)
-    named = {} if runtime.IS_V2 else {"prefix": "layer_"}
-    net, other = (mx.gluon.nn.Dense(4, in_units=3, **named) for _ in range(2))
+    net, other = (mx.gluon.nn.HybridSequential() for _ in range(2))
+    for each in (net, other):
+        each.add(mx.gluon.nn.Dense(4, in_units=3))
     net.initialize()
     expected = net(x).asnumpy()
     net.optimize_for(x, backend="onednn_ext", freeze=freeze)

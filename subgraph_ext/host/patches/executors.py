@@ -7,9 +7,9 @@ from typing import Any
 from mxnet.executor import Executor
 from mxnet.symbol import Symbol
 
-from .. import calling, executors, hazards, names, notices, substitutes
+from .. import executors, hazards, names, notices, substitutes
 from ..executors import Twin
-from .declare import Patches
+from .declare import Patches, arguments
 
 patch = Patches()
 _host_forward = Executor.forward
@@ -28,11 +28,11 @@ def _bind(original: Any, symbol: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     key = substitutes.graph_key(symbol)
     stock, unfused = ("", "NONE"), (names.no_fusion(), "NONE")
+    if arguments(original, symbol, *args, **kwargs)["group2ctx"]:
+        notices.warn(f"{names.VARIABLE}: MXNet runs this model itself: it is bound with group2ctx")
+        return bound_under(*stock)
     expects_refusal = substitutes.was_refused(key)
     executor = bound_under(*(stock if expects_refusal else unfused))
-    if executor._group2ctx:
-        notices.warn(f"{names.VARIABLE}: MXNet runs this model itself: it is bound with group2ctx")
-        return executor
     trains = any(array is not None for array in executor.grad_arrays or ())
     twin = Twin(executor, symbol, key, backend, trains)
     if not trains and twin.prepare() == expects_refusal:
@@ -100,9 +100,8 @@ def _show_twin(original: Any, executor: Any) -> Any:
 
 @patch(Executor, "debug_str", host=1)
 def _describe_twin(original: Any, executor: Any) -> Any:
-    """The same."""
+    """The same. A Module reads the original's memory off the last lines."""
     twin = executors.twin_of(executor)
     if twin is None or twin.substitute is None:
         return original(executor)
-    arrays = {**executors.arrays_of(executor), **twin.substitute.weights}
-    return original(calling.bind_unfused(twin.substitute.verdict.symbol, arrays, executor._ctx))
+    return f"At inference:\n{twin.substitute.verdict.symbol.debug_str()}Else:\n{original(executor)}"

@@ -83,7 +83,6 @@ struct Table {
 
   // These have no weights, and take float32 of any size.
   void (*chain)(const Chain&, const Tile&);
-  void (*scale_shift_clamp)(const Tile&, const float* scale, const Finish&);
   // clamp((x - centre) * scale + bias). A null centre is zero.
   void (*batch_norm)(const Tile&, const float* centre, const float* scale, const Finish&);
   void (*transpose)(const Tile&);  // dst[row][col] = src[col][row]
@@ -92,7 +91,6 @@ struct Table {
   // dst[col] is taken over src[i * stride + col] for each i below `count`.
   void (*reduce)(Reduction, const float* src, i64 count, i64 stride, i64 cols, float* dst);
   float (*dot)(const float* a, const float* b, i64 count);
-  void (*softmax)(const Tile&, bool logarithm);
   void (*scaled_softmax)(const Tile&, float factor, bool logarithm);  // of (x - max) * factor
   void (*standardize)(const Tile&, float epsilon);
   // `scratch` holds cols + size + 16 floats.

@@ -24,14 +24,12 @@ constexpr Table make_table() {
   table.depthwise = kDepthwise;
   table.winograd = {kWinograd, kWinograd + sizeof(kWinograd) / sizeof(*kWinograd)};
   table.chain = apply_chain;
-  table.scale_shift_clamp = scale_shift_clamp;
   table.batch_norm = batch_norm;
   table.transpose = transpose;
   table.all_finite = all_finite;
   table.pool = pool;
   table.reduce = reduce;
   table.dot = dot;
-  table.softmax = softmax;
   table.scaled_softmax = scaled_softmax;
   table.standardize = standardize;
   table.lrn = lrn;

@@ -10,7 +10,6 @@ from native.compiler import ROOT, compile_program
 import subgraph_ext
 
 SOURCES = ROOT / "tests/native/kernels"
-SHORTHANDS = ("softmax", "scale_shift_clamp")  # of scaled_softmax and batch_norm
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +27,7 @@ def run_tester(tmp_path_factory):
 
 def kernels_in_table():
     table = (ROOT / "lib_src/kernels/kernels.cc").read_text()
-    return set(re.findall(r"table\.(\w+) =", table)) - {"name", *SHORTHANDS}
+    return set(re.findall(r"table\.(\w+) =", table)) - {"name"}
 
 
 def test_every_kernel_of_the_library(run_tester):

@@ -3,8 +3,9 @@
 import math
 
 import mxnet as mx
+import numpy as np
 import pytest
-from helpers import assert_close
+from helpers import assert_close, numpy_of
 
 from subgraph_ext import native
 from subgraph_ext.api import regions
@@ -112,7 +113,9 @@ def test_any_number_of_threads(name):
     expected, seen = model.reference(), set()
     for threads in THREADS:
         optimized, layers = optimized_with_layers(model, threads)
-        assert_close(optimized.run(), expected)
+        first, second = (numpy_of(optimized.run()) for _ in range(2))
+        assert_close(first, expected)
+        assert np.array_equal(first, second)  # whichever thread took which task
         seen |= {each["kernel"] for each in heaviest(layers)["operations"]}
         assert heaviest(layers)["algorithm"] == algorithm or ISA == "baseline"  # then oneDNN's
     assert seen >= set(others) or ISA != "avx2"  # the sizes were picked for its panels

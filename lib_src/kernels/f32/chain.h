@@ -133,9 +133,5 @@ void batch_norm(const Tile& tile, const float* centre, const float* scale, const
   (centre ? batch_norm_rows<true> : batch_norm_rows<false>)(tile, centre, scale, finish);
 }
 
-void scale_shift_clamp(const Tile& tile, const float* scale, const Finish& finish) {
-  batch_norm(tile, nullptr, scale, finish);
-}
-
 }  // namespace
 }  // namespace sx::kernels

@@ -49,8 +49,6 @@ void scaled_softmax(const Tile& tile, float factor, bool logarithm) {
   }
 }
 
-void softmax(const Tile& tile, bool logarithm) { scaled_softmax(tile, 1.f, logarithm); }
-
 void standardize(const Tile& tile, float epsilon) {
   const i64 cols = tile.cols;
   const float size = static_cast<float>(cols);

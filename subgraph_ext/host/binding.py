@@ -88,7 +88,7 @@ class Bound:
         self._states = [
             array for name, array in self._live.items() if name in states or array.ndim == 1
         ]
-        self._events = -1
+        self._passes, self._loans = 0, -1
         self._lent: list[Any] = []
 
     @property
@@ -97,16 +97,13 @@ class Bound:
 
     def notice_changes(self) -> None:
         """Raises the version of each live weight that may have changed without MXNet counting."""
-        if self._events != Unseen.events:
-            if self._states and Unseen.events:
-                mx.nd.waitall()  # MXNet does not know that a backward pass writes them
-                for array in self._states:
-                    storage.count_as_written(array)
-            self._events = Unseen.events
+        if self._passes != Unseen.passes and self._states:
+            self._passes = Unseen.passes
+            mx.nd.waitall()  # MXNet does not know that a backward pass writes them
+            for array in self._states:
+                storage.count_as_written(array)
+        if self._loans != len(Unseen.lent):
+            self._loans = len(Unseen.lent)
             self._lent = list(filter(Unseen.is_lent, self._live.values()))
         for array in self._lent:
             storage.count_as_written(array)
-
-
-def bind(symbol: Any, params: Mapping[str, Any]) -> Bound:
-    return Bound(symbol, params, (), lingers=False)

@@ -36,7 +36,7 @@ def finished(outputs: Any) -> Any:
     return outputs
 
 
-def _bind_unfused(symbol: Any, arrays: Mapping[str, Any], device: Any) -> Any:
+def bind_unfused(symbol: Any, arrays: Mapping[str, Any], device: Any) -> Any:
     """A 1.9 executor for inference. MXNet's own fusion, which can be wrong, stays away."""
     symbol = hazards.bindable(symbol)
     return names.bound_under(
@@ -55,7 +55,7 @@ class _ExecutorOp:
     def __call__(self, *values: Any) -> list[Any]:
         if len(values) != len(self._values) or not all(map(operator.is_, values, self._values)):
             arrays = dict(zip(self._symbol.list_inputs(), values))
-            self._executor = _bind_unfused(self._symbol, arrays, runtime.device_of(values[0]))
+            self._executor = bind_unfused(self._symbol, arrays, runtime.device_of(values[0]))
             self._values = values
         return [output.copy() for output in self._executor.forward()]
 

@@ -19,7 +19,7 @@ class Twin:
     """It compiles when it is first prepared, so an executor that only trains pays nothing."""
 
     def __init__(self, executor: Any, symbol: Any, key: bytes, backend: str, trains: bool) -> None:
-        self._source, self._key, self._backend, self._trains = symbol, key, backend, trains
+        self._source, self._key, self._backend, self.trains = symbol, key, backend, trains
         self._device = executor._device if runtime.IS_V2 else executor._ctx
         self._flags = {"static_alloc": executor.static_alloc} if runtime.IS_V2 else STATIC
         self._arrays = arrays_of(executor)
@@ -41,7 +41,7 @@ class Twin:
         return not self.retired
 
     def _verdict(self) -> substitutes.Verdict:
-        if self._trains and (node := _unrepeatable(self._source)):
+        if self.trains and (node := _unrepeatable(self._source)):
             return substitutes.Verdict(refusal=f"a backward pass would have to run '{node}' again")
         arrays = self._arrays
         return substitutes.verdict_on(
@@ -55,14 +55,14 @@ class Twin:
 
     def reshaped(self, executor: Any, resized: Collection[str]) -> Twin:
         """The twin of a reshaped executor. Only the arrays in `resized` can have new shapes."""
-        twin = Twin(executor, self._source, self._key, self._backend, self._trains)
+        twin = Twin(executor, self._source, self._key, self._backend, self.trains)
         twin.retired, old, new = self.retired, self._arrays, twin._arrays
         if self.substitute is not None and all(
             new[name].ndim == old[name].ndim for name in resized if name in new
         ):
             for name in self.substitute.verdict.weights:
-                if storage.identity(new[name].handle) != storage.identity(old[name].handle) or (
-                    name in resized and new[name].shape != old[name].shape
+                if new[name] is not old[name] and not _is_alias(
+                    new[name], old[name], name in resized
                 ):
                     return twin
             twin._adopt(self.substitute)
@@ -81,7 +81,12 @@ class Twin:
         if outputs is None:
             return None
         self.ran_last = True
-        return _deliver(runtime.as_list(outputs), executor)
+        return deliver(runtime.as_list(outputs), executor)
+
+
+def _is_alias(view: Any, array: Any, may_differ_in_shape: bool) -> bool:
+    same_memory = storage.identity(view.handle) == storage.identity(array.handle)
+    return same_memory and not (may_differ_in_shape and view.shape != array.shape)
 
 
 def _unrepeatable(symbol: Any) -> str | None:
@@ -100,7 +105,7 @@ _DRAWING = (
 )  # fmt: skip
 
 
-def _deliver(outputs: list[Any], executor: Any) -> list[Any]:
+def deliver(outputs: list[Any], executor: Any) -> list[Any]:
     """On 1.9, callers may hold the executor's outputs already."""
     try:
         fits = not runtime.IS_V2 and all(
@@ -123,6 +128,8 @@ def _deliver(outputs: list[Any], executor: Any) -> list[Any]:
 def arrays_of(executor: Any) -> dict[str, Any]:
     if runtime.IS_V2:
         return dict(zip(executor._input_names, executor._args))
+    if executor._arg_dict is not None and executor._aux_dict is not None:
+        return {**executor._arg_dict, **executor._aux_dict}
     names = executor._symbol.list_arguments() + executor._symbol.list_auxiliary_states()
     return dict(zip(names, [*executor.arg_arrays, *(executor.aux_arrays or ())]))
 

@@ -37,24 +37,22 @@ def count_as_written(array: Any) -> None:
 class Unseen:
     """What may have changed weights without raising their versions."""
 
-    events = 0
-    _lent: dict[int, None] = {}
+    passes = 0
+    lent: set[int] = set()  # an entry may outlive its array, which costs the next there only time
 
     @classmethod
     def note_pass(cls) -> None:
-        cls.events += 1
+        cls.passes += 1
 
     @classmethod
     def note_loan(cls, handle: ctypes.c_void_p) -> None:
-        # An entry may outlive its array, which costs the next one at that address only time.
-        if len(cls._lent) < _MOST_LENT and identity(handle) not in cls._lent:
-            cls._lent[identity(handle)] = None
-            cls.events += 1
+        if len(cls.lent) < _MOST_LENT:
+            cls.lent.add(identity(handle))
 
     @classmethod
     def is_lent(cls, array: Any) -> bool:
         return (
-            identity(array.handle) in cls._lent
-            or len(cls._lent) == _MOST_LENT
+            identity(array.handle) in cls.lent
+            or len(cls.lent) == _MOST_LENT
             or runtime.device_of(array).device_type == "cpu_shared"
         )

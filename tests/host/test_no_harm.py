@@ -301,3 +301,33 @@ def test_binding_logs_nothing():
             y.simple_bind(mx.cpu(), x=(2, size)).reshape(x=(1, size)).forward()[0].wait_to_read()
     """
     assert python(script, MXNET_SUBGRAPH_BACKEND="onednn_ext").stderr == ""
+
+
+@only_v1
+def test_a_reshaped_executor_is_all_that_mxnets_is(monkeypatch):
+    def run():
+        b = Builder()
+        model = b.model(sym.Dropout(b.batch_norm(b.conv(b.input((2, 3, 8, 8)))), p=0))
+        first = bind(model.symbol, model.arrays, grad_req="null")
+        with pytest.raises(mx.MXNetError, match="larger than original"):
+            first.reshape(x0=(3, 3, 8, 8))
+        with pytest.raises(mx.MXNetError, match="unspecifie arg"):
+            first.reshape(x0=(1, 2, 8, 8))
+        second = first.reshape(x0=(2, 3, 6, 5))
+        held, seen = second.outputs[0], []
+        second.forward(x0=sample(2, 3, 6, 5))
+        results = [held.asnumpy(), first.arg_dict["x0"].asnumpy()]
+        results += numpy_of(second.reshape(x0=(1, 3, 4, 4)).forward())
+        second.forward(is_train=True)
+        results.append(held.asnumpy())
+        second.set_monitor_callback(lambda name, array: seen.append(name))
+        results += numpy_of(second.forward())
+        assert len(seen) >= 3 and second.grad_arrays == [None] * 5
+        return results
+
+    monkeypatch.setenv(VARIABLE, "NONE")
+    expected = run()
+    monkeypatch.setenv(VARIABLE, "onednn_ext")
+    before = native_calls()
+    assert_close(run(), expected)
+    assert native_calls() == before + 2

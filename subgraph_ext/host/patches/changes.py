@@ -12,7 +12,16 @@ from .declare import Patches
 patch = Patches()
 
 
-@patch(_LIB, "MXAutogradSetIsTraining", "MXAutogradBackwardEx")
+@patch(_LIB, "MXAutogradSetIsTraining")
+def _train(original: Any, training: Any, previous: Any) -> int:
+    """A forward pass in training mode may write aux states, as the passes below do."""
+    status = original(training, previous)
+    if training.value or previous._obj.value:
+        Unseen.note_pass()
+    return status
+
+
+@patch(_LIB, "MXAutogradBackwardEx")
 @patch(_LIB, "MXAutogradBackward", "MXExecutorForward", "MXExecutorBackwardEx", host=1)
 def _pass(original: Any, *args: Any) -> int:
     """Executors and static CachedOps write aux states without telling the engine."""

@@ -7,7 +7,7 @@ from typing import Any
 from mxnet.executor import Executor
 from mxnet.symbol import Symbol
 
-from .. import executors, hazards, names, notices, substitutes
+from .. import executors, hazards, names, notices, reshaping, substitutes
 from ..executors import Twin
 from .declare import Patches, arguments
 
@@ -45,14 +45,24 @@ def _bind(original: Any, symbol: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @patch(Executor, "reshape", host=1)
-def _reshape(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _reshape(
+    original: Any,
+    executor: Any,
+    /,
+    partial_shaping: bool = False,
+    allow_up_sizing: bool = False,
+    **shapes: Any,
+) -> Any:
     """The new executor goes on with the same compiled graph and packed weights."""
-    reshaped = original(executor, *args, **kwargs)
-    if twin := executors.twin_of(executor):
-        partial = args[0] if args else kwargs.get("partial_shaping")
-        resized = executor._symbol.list_inputs() if partial else kwargs
-        executors.attach(reshaped, twin.reshaped(reshaped, set(resized)))
-    return reshaped
+    twin, result = executors.twin_of(executor), None
+    if twin and twin.substitute and not twin.trains:
+        result = reshaping.reshaped(executor, shapes, allow_up_sizing)
+    if result is None:
+        result = original(executor, partial_shaping, allow_up_sizing, **shapes)
+    if twin:
+        resized = executor._symbol.list_inputs() if partial_shaping else shapes
+        executors.attach(result, twin.reshaped(result, set(resized)))
+    return result
 
 
 @patch(Executor, "__init__", host=2)

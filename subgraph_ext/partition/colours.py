@@ -46,6 +46,8 @@ def colour(
                 f"supported_ops gave {len(verdicts)} colours for {len(graph.nodes)} nodes"
             )
         for node, verdict in zip(graph.nodes, verdicts):
+            if isinstance(verdict, Refusal):
+                verdict.__traceback__ = None  # a cycle that would keep the caller's arrays alive
             if is_free(node) or (isinstance(verdict, Refusal) and not node.holds_subgraph):
                 _record(result, node, verdict)
     for pattern in strategy.patterns:

@@ -161,5 +161,5 @@ def _verdict(hook: Callable[[Region, Options], object], region: Region, options:
     try:
         verdict = hook(region, options)
     except Refusal as refusal:
-        return refusal
+        return Refusal(refusal.reason)  # without the frames, which hold the weights
     return bool(verdict) if isinstance(verdict, np.bool_) else verdict

@@ -1,7 +1,9 @@
 """Under MXNET_SUBGRAPH_BACKEND, a program gives MXNet's answers and errors, and compiles once."""
 
 import ctypes
+import gc
 import warnings
+import weakref
 
 import mxnet as mx
 import numpy as np
@@ -331,3 +333,17 @@ def test_a_reshaped_executor_is_all_that_mxnets_is(monkeypatch):
     before = native_calls()
     assert_close(run(), expected)
     assert native_calls() == before + 2
+
+
+@only_v2  # on 1.9, every block is in a cycle with its scope
+def test_a_dropped_model_needs_no_cycle_collector(numpy_mode, variable):
+    gc.collect()
+    gc.disable()
+    try:
+        net = after_a_layer(lambda np, y: np.arctan(y))
+        answers(net, sample(4, 3))
+        weight = weakref.ref(net.layer.weight)
+        del net
+        assert weight() is None
+    finally:
+        gc.enable()

@@ -18,7 +18,7 @@ constexpr i64 kMinSliceRows = 32, kMinStripeCols = 256, kSlicesForBalance = 4;
 // be computed after all.
 Place pack_weights(Builder& builder, const Layer& layer, i64 width) {
   const i64 depth = layer.in_channels;
-  return builder.packed(layer.key("gemv"), depth * width + 1, [&](float* packed) {
+  return packed_weights(builder, layer, "gemv", depth * width + 1, [&](float* packed) {
     const LayerWeights weights(builder, layer);
     std::atomic<bool> finite{true};
     parallel_for(builder.threads(), divide_up(depth, kPackRows), [&](Range some) {

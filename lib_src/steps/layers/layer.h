@@ -28,9 +28,6 @@ struct Layer {
     const double values = 1.0 * batch * elements(in) * in_channels + 1.0 * rows() * out_channels;
     return flops() / 80 + 0.2 * depth() * out_channels + values / 8;
   }
-  std::string key(const std::string& format) const {
-    return text(format, ' ', weight, ' ', scale, ' ', groups, ' ', transposed);
-  }
   bool depthwise() const { return groups == in_channels && groups == out_channels; }
   bool padded() const { return !all(pad_begin, 0) || !all(pad_end, 0); }
   static bool all(const Dims& sizes, i64 value) {

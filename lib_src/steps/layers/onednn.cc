@@ -114,7 +114,7 @@ Place place_weights(Builder& builder, const Layer& layer, const memory::desc& wa
   }
   const std::string format = text("onednn ", wanted.get_strides(), wanted.get_padded_dims(),
                                   wanted.get_inner_blks(), wanted.get_inner_idxs());
-  return builder.packed(layer.key(format), floats_in(wanted), [&](float* packed) {
+  return packed_weights(builder, layer, format, floats_in(wanted), [&](float* packed) {
     Builder::Constant weights = builder.constant(layer.weight);
     if (layer.scale != kAbsent) {
       const auto scaled = std::make_shared<Block>(4 * floats_in(stored));

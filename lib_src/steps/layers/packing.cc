@@ -70,7 +70,7 @@ PackedPanels::PackedPanels(Builder& builder, const Layer& layer, i64 groups)
   for (i64 group = 0; group < groups; ++group) panels.add(group * group_out, group_out);
   // One float follows the weights: non-zero if one of them is not finite.
   const i64 floats = panels.padded_cols() * depth;
-  place_ = builder.packed(layer.key("direct"), floats + 1, [&](float* packed) {
+  place_ = packed_weights(builder, layer, "direct", floats + 1, [&](float* packed) {
     const LayerWeights weights(builder, layer);
     std::atomic<bool> finite{true};
     parallel_for(builder.threads(), panels.size(), [&](Range some) {

@@ -12,6 +12,15 @@ bool can_pack(const Builder& builder, const Layer& layer, const kernels::Types& 
 // A constant with one number for all channels or one each, as one each. Empty if it is absent.
 std::vector<float> channel_values(Builder& builder, int value, i64 channels);
 
+// `count` floats that `fill` makes of the layer's weights and scales. All layers and programs with
+// the same weights and `format` share them.
+template <class Fill>
+Place packed_weights(Builder& builder, const Layer& layer, const std::string& format, i64 count,
+                     const Fill& fill) {
+  return builder.packed_from({layer.weight, layer.scale},
+                             text(format, ' ', layer.groups, ' ', layer.transposed), count, fill);
+}
+
 // The bias, followed by enough zeros for a whole vector to be loaded from any channel.
 Place packed_bias(Builder& builder, const Layer& layer);
 

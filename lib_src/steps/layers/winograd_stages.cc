@@ -18,8 +18,8 @@ Place pack_weights(Builder& builder, const Layer& layer, const Tiling& tiling,
   const i64 depth = layer.in_channels, matrix = depth * panels.padded_cols(), taps = layer.taps();
   const bool plain = tiling.on_the_fly;
   const std::string format = text("winograd ", plain ? 0 : tiling.points, ' ', panels.size());
-  return builder.packed(
-      layer.key(format), (plain ? taps : tiling.points) * matrix, [&](float* packed) {
+  return packed_weights(
+      builder, layer, format, (plain ? taps : tiling.points) * matrix, [&](float* packed) {
         const LayerWeights weights(builder, layer);
         const i64 chunks = divide_up(depth, chunk_depth());
         parallel_for(builder.threads(), panels.size() * chunks, [&](Range tasks) {

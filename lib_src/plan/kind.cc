@@ -24,8 +24,7 @@ bool take_suffix(std::string& word, std::string_view suffix) {
   return true;
 }
 
-template <class Names>
-std::string json_list(const Names& names) {
+std::string json_list(const std::vector<std::string>& names) {
   std::string list;
   for (const auto& name : names) list += text(list.empty() ? "\"" : ",\"", name, '"');
   return "[" + list + "]";
@@ -51,13 +50,15 @@ const Kind* find_kind(const std::string& name) {
 }
 
 std::string describe_kinds() {
+  const auto flag = [](bool holds) { return holds ? "true" : "false"; };
   std::string all;
   for (const auto& [name, kind] : kinds()) {
     all += text(all.empty() ? "\"" : ",\"", name, R"(":{"attributes":)", kind.describe(),
                 R"(,"chains":)", json_list(kind.chains), R"(,"several_results":)",
-                kind.several_results ? "true}" : "false}");
+                flag(kind.several_results), R"(,"keeps_dtype":)", flag(kind.dtype == keeps_dtype),
+                '}');
   }
-  return text(R"({"functions":)", json_list(function_names()), R"(,"kinds":{)", all, "}}");
+  return "{" + all + "}";
 }
 
 }  // namespace sx

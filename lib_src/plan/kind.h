@@ -58,7 +58,7 @@ struct Kind {
 
 void add_kind(const char* name, const Signature& signature, Kind kind);
 const Kind* find_kind(const std::string& name);
-// JSON: the attributes and chains of each kind, and the functions of links.
+// JSON: what each kind has in common with its declaration in Python.
 std::string describe_kinds();
 
 struct NoAttributes {

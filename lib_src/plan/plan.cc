@@ -23,6 +23,15 @@ constexpr std::pair<const char*, Links Step::*> kChains[] = {{"pre", &Step::pre}
                                                              {"middle", &Step::middle},
                                                              {"folded", &Step::folded}};
 
+// In the order of kernels::Fn.
+const std::vector<const char*>& function_names() {
+#define SX_NAME(name) #name,
+  static const auto* const kNames =
+      new std::vector<const char*>{SX_BINARY_FUNCTIONS(SX_NAME) SX_UNARY_FUNCTIONS(SX_NAME)};
+#undef SX_NAME
+  return *kNames;
+}
+
 Link parse_link(const Json& json, int values) {
   Fields field(json);
   Link link;
@@ -119,14 +128,6 @@ void add_tensor(const Json& json, Plan& plan) {
 }
 
 }  // namespace
-
-const std::vector<const char*>& function_names() {
-#define SX_NAME(name) #name,
-  static const auto* const kNames =
-      new std::vector<const char*>{SX_BINARY_FUNCTIONS(SX_NAME) SX_UNARY_FUNCTIONS(SX_NAME)};
-#undef SX_NAME
-  return *kNames;
-}
 
 int Step::input(size_t index) const {
   require(has(index), "input ", index, " is missing");

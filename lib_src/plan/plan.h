@@ -25,9 +25,6 @@ struct Link {
 
 using Links = std::vector<Link>;
 
-// In the order of kernels::Fn.
-const std::vector<const char*>& function_names();
-
 struct Step {
   std::string kind, label;
   const Kind* declared = nullptr;

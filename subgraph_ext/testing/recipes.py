@@ -17,6 +17,7 @@ from .builder import Builder
 Shape = tuple[int, ...]
 RECIPES: dict[str, Callable[[Builder, Any, Shape], Any]] = {}
 CHANNELS = (1, 2, 3, 4, 8, 16, 17, 24, 32, 70)
+INTEGERS = ("int32", "int64", "int8", "uint8")
 sym = mx.sym
 
 
@@ -207,6 +208,7 @@ def masks(b: Builder, x: Any, shape: Shape) -> Any:
     condition = b.pick(
         getattr(sym, f"broadcast_{name}")(left, right),
         left > 0,
+        sym.cast(left, b.pick("int32", "int64")),
         rounded,
         b.indices(shape[:1], 0, 1),
     )
@@ -218,6 +220,7 @@ def masks(b: Builder, x: Any, shape: Shape) -> Any:
 def sequence_mask(b: Builder, x: Any, shape: Shape) -> Any:
     axis = b.between(0, 1)
     lengths = b.indices((shape[1 - axis],), 1, shape[axis])
+    lengths = b.pick(lengths, sym.cast(lengths, b.pick("int32", "int64")))
     return sym.SequenceMask(x, lengths, use_sequence_length=True, axis=axis, value=b.pick(0, -2))
 
 
@@ -505,7 +508,8 @@ def attention(b: Builder, x: Any, shape: Shape) -> Any:
     scores = sym.batch_dot(b.pick(q, q * 0.3, sym.contrib.div_sqrt_dim(q)), k, transpose_b=True)
     mask = b.indices((shape[0], shape[1], shape[1]), 0, 3)
     masked = sym.where(mask, scores, sym.ones_like(scores) * -1e18)
-    weights = sym.softmax(b.pick(scores, masked, sym.broadcast_add(scores, b.input((1, shape[1])))))
+    scores = b.pick(scores, masked, sym.broadcast_add(scores, b.input((1, shape[1]))))
+    weights = sym.softmax(scores, temperature=b.pick(None, None, 0.7))
     return sym.batch_dot(b.pick(weights, weights * mask), v)
 
 
@@ -530,6 +534,7 @@ def interleaved_attention(b: Builder, x: Any, shape: Shape) -> Any:
 @recipe
 def embedding(b: Builder, x: Any, shape: Shape) -> Any:
     indices = b.pick(b.indices(shape[:-1] or (1,), -1, 11), sym.arange(2, 3))
+    indices = b.pick(indices, sym.cast(indices, b.pick("int32", "int64")))
     rows = sym.Embedding(indices, b.weight((10, shape[-1])), input_dim=10, output_dim=shape[-1])
     return sym.broadcast_add(x, rows)
 
@@ -546,6 +551,56 @@ def ranges(b: Builder, x: Any, shape: Shape) -> Any:
             sym.full((1,), 2.5),
         ),
     )
+
+
+@recipe
+def splitting(b: Builder, x: Any, shape: Shape) -> Any:
+    axis = _axis(b, shape)
+    parts = list(sym.split_v2(x, b.between(1, min(4, shape[axis])), axis=axis))
+    chosen = b.random.sample(parts, b.between(1, len(parts)))
+    return sym.concat(*(b.pick(part, sym.tanh(part)) for part in chosen), dim=axis)
+
+
+@recipe
+def casting(b: Builder, x: Any, shape: Shape) -> Any:
+    """What is rounded comes from an input: a computed value may lie on either side of a step."""
+    y = b.indices(shape, 0, 300) * 0.37
+    for _ in range(b.between(1, 3)):
+        y = sym.cast(y, b.pick(*INTEGERS, "float16", "float32", "float64"))
+    return sym.cast(sym.cast(x, "float64"), "float32") + sym.cast(y, "float32") / 100
+
+
+@recipe
+def moving_integers(b: Builder, x: Any, shape: Shape) -> Any:
+    y, axis = sym.cast(b.indices(shape, 0, 100), b.pick(*INTEGERS)), _axis(b, shape) % len(shape)
+    size, doubled = shape[axis], [2 if i == axis else 1 for i in range(len(shape))]
+    for _ in range(b.between(1, 3)):
+        longer = b.pick(
+            sym.concat(y, sym.reverse(y, axis=axis), dim=axis),
+            sym.repeat(y, repeats=2, axis=axis),
+            sym.tile(y, reps=doubled),
+        )
+        begin = b.between(0, size)
+        y = b.pick(
+            sym.slice_axis(longer, axis=axis, begin=begin, end=begin + size),
+            sym.split(longer, num_outputs=2, axis=axis)[b.between(0, 1)],
+            sym.reshape_like(sym.transpose(y), y),
+        )
+    return x + sym.cast(y, "float32") / 100
+
+
+@recipe
+def shared_weight(b: Builder, x: Any, shape: Shape) -> Any:
+    width = shape[-1]
+    weight, other = b.weight((width, width)), b.weight((width, width))
+
+    def dense(source: Any, matrix: Any) -> Any:
+        return sym.FullyConnected(source, matrix, num_hidden=width, no_bias=True, flatten=False)
+
+    for _ in range(b.between(2, 3)):
+        y = dense(x, weight)
+        x = sym.tanh(b.pick(y, y * 0.5, b.batch_norm(y, axis=-1), y + dense(x, other)))
+    return x
 
 
 def foreign(b: Builder, x: Any, shape: Shape) -> Any:

@@ -1,5 +1,5 @@
-// libFuzzer's entry point: parses a plan, builds it and runs it. Each of the plan's inputs carries
-// a "shape" here, so that shapes are mutated too.
+// libFuzzer's entry point: parses a plan, builds it and runs it. A line of JSON comes before the
+// plan, with each input's dtype and shape, so that those are mutated too.
 #include <list>
 #include <random>
 
@@ -11,22 +11,36 @@ namespace {
 
 constexpr i64 kLimit = 1 << 17;
 
+// Numbers that are negative, fractions, and indices in and out of range, whatever reads them.
+template <class T>
+void fill(const Block& block, i64 count) {
+  for (i64 i = 0; i < count; ++i) block.data<T>()[i] = static_cast<T>(i % 23 * 7 - 20) / T{3};
+}
+
 void run(std::string_view source) {
   static const Block kFrozen(4 * kLimit);
-  const Plan plan(source);
-  const Json json = Json::parse(source);
+  const size_t line = source.find('\n');
+  const Json types = Json::parse(source.substr(0, line));
+  const Plan plan(source.substr(line + 1));
   std::list<Dims> shapes;
   std::list<Block> storage;
-  const auto array = [&](const Dims& dims) {
-    require(elements(dims) <= kLimit, "too large to fuzz");
-    return Array{storage.emplace_back(4 * elements(dims)).data(), shapes.emplace_back(dims).data(),
-                 static_cast<int>(dims.size()), kFloat32, 0};
+  const auto array = [&](const Dims& dims, int dtype) {
+    const i64 count = elements(dims);
+    require(count <= kLimit, "too large to fuzz");
+    const Block& block = storage.emplace_back(size_of(dtype) * count);
+    if (dtype == kFloat32) fill<float>(block, count);
+    if (dtype == kInt32) fill<std::int32_t>(block, count);
+    if (dtype == kInt64) fill<i64>(block, count);
+    return Array{block.data<void>(), shapes.emplace_back(dims).data(),
+                 static_cast<int>(dims.size()), dtype, 0};
   };
   std::vector<Array> inputs, outputs;
-  for (const Json& input : json["inputs"].items())
-    inputs.push_back(array(input["shape"].integers(0)));
+  for (const Json& input : types.items()) {
+    const int dtype = plan.inputs_as_float ? kFloat32 : static_cast<int>(input["dtype"].integer());
+    inputs.push_back(array(input["shape"].integers(0), dtype));
+  }
   Call call{{inputs.data(), inputs.size()}, {}, kFrozen.data(), kLimit};
-  for (const Dims& dims : infer_shapes(plan, call))
+  for (const Dims& dims : infer_types(plan, call).dims)
     require(elements(dims) <= kLimit, "too large to fuzz");
   SharedBlocks shared;
   const ThreadCount one(1);
@@ -34,7 +48,8 @@ void run(std::string_view source) {
   double flops = 0;
   for (const Operation& operation : program->operations) flops += operation.flop_count;
   require(program->arena_bytes <= 256 * kLimit && flops < 1e8, "too large to fuzz");
-  for (const Dims& dims : program->output_dims) outputs.push_back(array(dims));
+  for (size_t index = 0; index < plan.outputs.size(); ++index)
+    outputs.push_back(array(program->output_dims[index], program->output_dtypes[index]));
   call.outputs = {outputs.data(), outputs.size()};
   program->run(call, Block(program->arena_bytes).data<char>());
 }

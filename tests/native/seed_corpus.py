@@ -1,22 +1,39 @@
-"""Writes plans of random graphs into a folder, for plan_fuzzer.cc to start from."""
+"""Writes plans of every format into a folder, for plan_fuzzer.cc to start from."""
 
 import json
 import sys
 from pathlib import Path
 
-from subgraph_ext.api import regions
+from subgraph_ext import native
 from subgraph_ext.testing.random_graphs import onednn_case, random_model, single_operator
 from subgraph_ext.testing.recipes import RECIPES
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from saved_plans import saved_plans
+
+
+def seeds():
+    """Each plan, and inputs that have a shape and a dtype."""
+    for version in (1, 2):
+        for attrs, _, inputs, _ in saved_plans(version):
+            yield attrs["plan"], inputs
+    models = [single_operator(name, seed) for name in RECIPES for seed in range(6)]
+    for index, model in enumerate([*models, *map(random_model, range(100))]):
+        options = {**onednn_case(index)[1], "mode": "graph", "select": "all"}
+        for node in model.optimized("onednn_ext", options)[0].graph().nodes:
+            if node.op == native.NATIVE_OPERATOR:
+                yield node.attrs["plan"], node.inputs
+
+
 folder = Path(sys.argv[1])
 folder.mkdir(parents=True, exist_ok=True)
-models = [single_operator(name, seed) for name in RECIPES for seed in range(6)]
-for index, model in enumerate([*models, *map(random_model, range(100))]):
-    options = {**onednn_case(index)[1], "mode": "graph", "select": "all"}
-    for node in model.optimized("onednn_ext", options)[0].graph().nodes:
-        if plan := regions.plan_of(node):
-            for entry, ref in zip(plan["inputs"], node.inputs):
-                entry["shape"] = ref.shape
-            for entry in [*plan["steps"], *plan["tensors"]]:
-                entry.pop("nodes", None), entry.pop("name", None)
-            (folder / f"{index}-{node.name}").write_text(json.dumps(plan, separators=(",", ":")))
+for index, (text, inputs) in enumerate(seeds()):
+    plan = json.loads(text)
+    for entry in [*plan["steps"], *plan["tensors"]]:
+        entry.pop("nodes", None), entry.pop("name", None)
+    types = [
+        {"dtype": native.DTYPES.index(str(each.dtype or "float32")), "shape": each.shape}
+        for each in inputs[: len(plan["inputs"])]
+    ]
+    lines = (json.dumps(each, separators=(",", ":")) for each in (types, plan))
+    (folder / f"seed-{index}").write_text("\n".join(lines))

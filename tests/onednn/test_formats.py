@@ -1,5 +1,6 @@
 """Saved models are untrusted data, and those of every released format keep opening."""
 
+import functools
 import json
 import struct
 from dataclasses import replace
@@ -8,19 +9,34 @@ import mxnet as mx
 import numpy as np
 import pytest
 from helpers import ROOT, assert_close, python, small_net
+from saved_plans import saved_plans
 
 import subgraph_ext
 from subgraph_ext import native, tuning_file
 from subgraph_ext.api.model import as_model
 from subgraph_ext.host import runtime
+from subgraph_ext.testing.builder import Builder
 
 FIXTURES = ROOT / "tests/fixtures"
 
 
-@pytest.mark.parametrize("name", ["frozen-1", "live-1"])
+@pytest.mark.parametrize("name", ["frozen-1", "live-1", "frozen-2"])
 def test_a_saved_model_of_each_format_opens(name):
-    with np.load(FIXTURES / "expected-1.npz") as saved:
+    with np.load(FIXTURES / f"expected-{name[-1]}.npz") as saved:
         assert_close(subgraph_ext.load(FIXTURES / name)(runtime.to_ndarray(saved["x"])), saved["y"])
+
+
+@pytest.mark.parametrize(("version", "kinds"), [(1, 35), (2, 37)])
+def test_saved_plans_with_every_kind_of_step_give_the_same_answers(version, kinds):
+    seen = set()
+    for attrs, frozen, inputs, expected in saved_plans(version):
+        plan = json.loads(attrs["plan"])
+        assert plan["format"] == version
+        seen.update(step["kind"] for step in plan["steps"])
+        outputs = native.Runner(attrs, frozen)(inputs)
+        assert [each.dtype for each in outputs] == [each.dtype for each in expected]
+        assert_close(outputs, expected)
+    assert len(seen) == kinds
 
 
 def test_a_tuning_file_of_each_format_opens(monkeypatch):
@@ -44,6 +60,7 @@ def test_the_hash_is_xxh64(data, digest):
     assert native.digest(data) == digest
 
 
+@functools.cache
 def compiled(seed=0):
     net, x = small_net(seed)
     return as_model(net, [x]).optimized("onednn_ext", {})[0]
@@ -101,8 +118,65 @@ def with_plan(model, edit, rehash=True):
     return replace(model, symbol=runtime.to_symbol(graph))
 
 
+def named(plan, kind):
+    return next(step for step in plan["steps"] if step["kind"] == kind)
+
+
 def conv(plan):
-    return next(step for step in plan["steps"] if step["kind"] == "conv")
+    return named(plan, "conv")
+
+
+def test_a_plan_is_strict_json_even_with_numbers_that_are_not_finite():
+    b = Builder()
+    x = b.input((1, 1, 2, 3))
+    padded = mx.sym.Pad(x, mode="constant", pad_width=(0,) * 7 + (1,), constant_value="-inf")
+    model = b.model(mx.sym.relu(x), x + float("nan"), padded, mx.sym.abs(x) * -0.0)
+    optimized, _ = model.optimized("onednn_ext", {"select": "all"})
+    nodes = [node for node in runtime.to_graph(optimized.symbol).nodes if not node.is_variable]
+    for node in nodes:
+        assert json.loads(node.attrs["plan"], parse_constant=pytest.fail)["format"] == 2
+    for ours, theirs in zip(optimized.run(), model.reference()):
+        np.testing.assert_array_equal(ours, theirs)
+    assert np.signbit(optimized.run()[-1]).all()
+
+
+def test_white_space_in_a_plan_changes_nothing():
+    model = compiled()
+    assert_close(with_plan(model, lambda plan: json.dumps(plan, indent=2)).run(), model.run())
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda plan: plan.update(precision="int4"), "no field 'precision'"),
+        (lambda plan: plan["options"].update(fast=True), "no field 'fast'"),
+        (lambda plan: plan["options"].update(layout="nchw"), "no layout 'nchw'"),
+        (lambda plan: plan["options"].update(tuned=1), "'tuned' is not true or false"),
+        (lambda plan: plan["inputs"][0].update(scale=2), "no field 'scale'"),
+        (lambda plan: plan["tensors"][0].update(dtype="int8"), "no field 'dtype'"),
+        (lambda plan: conv(plan).update(after=[]), "conv '.*no field 'after'"),
+        (lambda plan: conv(plan).update(kind="exec"), "no such step"),
+        (lambda plan: conv(plan).update(results=2), "'results' is not an integer from 1 to 1"),
+        (lambda plan: conv(plan).update(inputs=[0] * 5), "at most 4 inputs"),
+        (lambda plan: conv(plan).update(inner=[{"fn": "exp"}]), "no chain 'inner'"),
+        (lambda plan: conv(plan).update(post=[{"fn": "cosh"}]), "no fn 'cosh'"),
+        (lambda plan: conv(plan).update(post=[{"fn": "exp", "c": 1}]), "no field 'c'"),
+        (lambda plan: conv(plan).update(post=[{"fn": "exp", "operand": 0}]), "takes no operand"),
+        (lambda plan: conv(plan).update(post=[{"fn": "add", "a": "1"}]), "'a' is not a number"),
+        (lambda plan: conv(plan).update(post=[{"fn": "add", "a": np.inf}]), "Infinity or NaN"),
+        (lambda plan: conv(plan)["attrs"].update(pad_mode="edge"), "no field 'pad_mode'"),
+        (lambda plan: conv(plan)["attrs"].update(groups=None), "'groups' is missing"),
+        (lambda plan: conv(plan)["attrs"].update(groups=True), "'groups' is not an integer"),
+        (lambda plan: named(plan, "reduce")["attrs"].update(kind="prod"), "no kind 'prod'"),
+        (lambda plan: json.dumps(plan)[:-1] + ', "outputs": [0]}', "'outputs' is given twice"),
+        (lambda plan: json.dumps(plan).replace(": 2", ": 0x2", 1), "JSON"),
+        (lambda plan: json.dumps(plan).replace(": 2", ": 2.", 1), "JSON"),
+    ],
+)
+def test_what_the_loader_does_not_know_is_refused_at_once(edit, message):
+    attrs = runtime.to_graph(with_plan(compiled(), edit).symbol).nodes[-1].attrs
+    with pytest.raises(RuntimeError, match=message):
+        native.Runner(attrs, None)
 
 
 def test_a_plan_that_does_not_match_its_hash():
@@ -121,7 +195,7 @@ def test_a_plan_that_does_not_match_its_hash():
         (lambda plan: plan["tensors"][0].update(shape=[2**30] * 4), "too large"),
         (lambda plan: conv(plan).update(inputs=[0]), "input 1 is missing"),
         (lambda plan: conv(plan).update(inputs=[0, 0]), "does not fit"),
-        (lambda plan: conv(plan).update(kind="exec"), "no such step"),
+        (lambda plan: conv(plan)["attrs"].update(kernel=[1, 1]), "does not fit 16 filters"),
         (lambda plan: conv(plan)["attrs"].update(stride=[0, 0]), "not an integer from 1"),
         (lambda plan: json.dumps(plan, separators=(",", ":"))[:300], "JSON"),
         (lambda plan: "[" * 10**6, "nests deeper"),

@@ -4,7 +4,7 @@ import math
 
 import mxnet as mx
 import pytest
-from helpers import kernels, steps
+from helpers import assert_close, kernels, steps
 
 import subgraph_ext
 from subgraph_ext.testing.builder import Builder
@@ -27,11 +27,10 @@ def masked_attention(b, x):
     )
 
 
-def excitation(b, x):
-    squeezed = sym.relu(b.conv(sym.contrib.AdaptiveAvgPooling2D(x, output_size=1), 4, (1, 1)))
-    return sym.relu(
-        sym.broadcast_mul(sym.sigmoid(one_by_one(b, squeezed)), x) + b.input((2, 16, 9, 7))
-    )
+def excitation(b, x, normalise=lambda y: y):
+    mean = sym.contrib.AdaptiveAvgPooling2D(x, output_size=1)
+    gate = normalise(one_by_one(b, sym.relu(normalise(b.conv(mean, 4, (1, 1))))))
+    return sym.relu(sym.broadcast_mul(sym.sigmoid(gate), x) + b.input((2, 16, 9, 7)))
 
 
 def dense_excitation(b, x):
@@ -67,6 +66,14 @@ CASES = {
         ),
         ["conv"],
     ),
+    "shared_weight_and_scale": (
+        lambda b, x: b.conv(b.conv(x, weight=(w := b.weight((16, 16, 3, 3)))) / 2, weight=w) / 2,
+        ["conv", "conv"],
+    ),
+    "shared_weight_other_scale": (
+        lambda b, x: b.conv(b.conv(x, weight=(w := b.weight((16, 16, 3, 3)))) / 2, weight=w) + 1,
+        ["conv+div", "conv"],
+    ),
     "scale_by_column": (lambda b, x: sym.broadcast_mul(b.conv(x), b.weight((7,))), ["conv+mul"]),
     "constants": (lambda b, x: b.conv(x, weight=sym.tanh(b.weight((16, 16, 3, 3))) * 2), ["conv"]),
     "gelu": (lambda b, x: 0.5 * x * (1 + sym.erf(x / math.sqrt(2))), ["gelu"]),
@@ -98,6 +105,10 @@ CASES = {
     ),
     "excitation": (excitation, ["excite+relu+sigmoid+mul+add+relu"]),
     "dense_excitation": (dense_excitation, ["conv", "excite+relu+sigmoid+mul"]),
+    "normalised_excitation": (
+        lambda b, x: excitation(b, x, b.batch_norm),
+        ["excite+add+sub+mul+add+relu+add+sub+mul+add+sigmoid+mul+add+relu"],
+    ),
     "shuffle": (
         lambda b, x: sym.Reshape(
             sym.swapaxes(sym.Reshape(x, shape=(0, -4, 4, -1, -2)), 1, 2), shape=(0, -3, -2)
@@ -132,6 +143,38 @@ def test_pattern(name):
     assert sorted(steps(case(build))) == sorted(expected)
     for options in ({}, {"freeze": False}, {"layout": "nhwc"}):
         assert assert_right(case(build), "onednn_ext", {"select": "all", **options}) == "right"
+
+
+def square_layer(x, weight):
+    return sym.FullyConnected(x, weight, num_hidden=256, no_bias=True)
+
+
+CELLS = {
+    "one_scale": lambda b, h, w, step: h + square_layer(h, w[0]) / 8,
+    "other_scales": lambda b, h, w, step: h + square_layer(h, w[0]) / (8 + step),
+    "other_statistics": lambda b, h, w, step: b.batch_norm(square_layer(h, w[0])),
+    "joined_gates": lambda b, h, w, step: square_layer(h, w[0]) * square_layer(h, w[1]),
+    "other_partners": lambda b, h, w, step: sum(
+        square_layer(h, each) for each in (w[0], w[1 + step % 7])
+    ),
+}
+
+
+@pytest.mark.parametrize("freeze", [True, False])
+@pytest.mark.parametrize("cell", CELLS)
+def test_a_weight_is_packed_once_however_many_layers_share_it(cell, freeze):
+    b = Builder()
+    h, weights = b.input((4, 256)), [b.weight((256, 256)) for _ in range(8)]
+    for step in range(16):
+        h = sym.tanh(CELLS[cell](b, h, weights, step))
+    model = b.model(h)
+    optimized, _ = model.optimized("onednn_ext", {"freeze": freeze})
+    subgraph_ext.clear_cache()
+    assert_close(optimized.run(), model.reference())
+    weight_bytes = sum(4 * each.size for each in model.params.values())
+    # Before AVX2 each layer also has a oneDNN primitive.
+    primitives = 32 * 2**16 * (subgraph_ext.native.describe()["isa"] == "baseline")
+    assert weight_bytes / 2 < subgraph_ext.cache_info()["bytes"] < weight_bytes + 2**18 + primitives
 
 
 def test_a_lone_batch_norm_and_relu_is_one_pass():

@@ -29,7 +29,7 @@ def test_an_operator_with_random_attributes(name):
         model = single_operator(name, seed)
         options = {"select": "all", "layout": ("auto", "auto", "nhwc", "blocked")[seed % 4]}
         optimized, reasons = model.optimized("onednn_ext", options)
-        assert set(ops_left(optimized.symbol)) <= {"Cast"}, (seed, reasons)
+        assert not ops_left(optimized.symbol), (seed, reasons)
         verdicts.append(assert_right(model, "onednn_ext", options, seed))
     assert verdicts.count("right") >= 18, verdicts
 
@@ -99,6 +99,7 @@ def test_softmax_output_with_an_unclear_axis_stays_with_mxnet(shape):
         lambda x: sym.Pooling(x, kernel=(1, 1), stride=(3, 3), pooling_convention="full"),
         lambda x: sym.contrib.BilinearResize2D(x, sym.tile(x, reps=(2, 3)), mode="like"),
         lambda x: sym.split_v2(x, (1, 3), axis=2)[1] * 2,
+        lambda x: sym.concat(*list(sym.split_v2(x, 4, axis=3))[::-1], dim=3),
         lambda x: sym.clip(x, "-inf", 0.5),
         lambda x: 2**x,
     ],
@@ -140,17 +141,6 @@ def test_same_pooling():  # against NumPy: MXNet's own kernel fails once a windo
     )
 
 
-@pytest.mark.parametrize("dtype", ["int32", "int64"])
-def test_integer_indices(dtype):
-    b = Builder()
-    model = b.model(
-        sym.Embedding(b.indices((2, 3), 0, 9), b.weight((10, 4)), input_dim=10, output_dim=4)
-    )
-    assert_matches(
-        replace(model, samples={"x0": model.samples["x0"].astype(dtype)}), takes=["Embedding"]
-    )
-
-
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
@@ -158,6 +148,7 @@ def test_integer_indices(dtype):
         (lambda b, x: b.batch_norm(x, output_mean_var=True)[1] * 2, "statistics"),
         (lambda b, x: sym.elemwise_add(x, x, flavour="new"), "attribute 'flavour'"),
         (lambda b, x: sym.sort(x), "operator sort"),
+        (lambda b, x: sym.softmax(x, temperature=1e-35), "temperature is too near zero"),
         (lambda b, x: sym.relu(x), "no heavy operator"),
         (lambda b, x: sym.split(x, num_outputs=3)[1], "name the output"),
     ],
@@ -199,6 +190,30 @@ def test_numpy_style_operators(source):
         "_npi_less_scalar",
     }  # they give bool
     assert_close(block(x), expected)
+
+
+def joined(parts):
+    return sym.concat(*(part.as_nd_ndarray() for part in parts)).as_np_ndarray()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda np, empty, x: np.sum(empty, axis=1) + x,
+        lambda np, empty, x: np.matmul(np.swapaxes(empty, 1, 2), empty).sum(axis=1) + x,
+        lambda np, empty, x: joined([empty, np.expand_dims(x, 1)]),
+        lambda np, empty, x: joined(list(np.array_split(x, 5, axis=1))[::-1]),
+        lambda np, empty, x: np.sum(np.sum(x), axis=0) + x,
+    ],
+)
+def test_empty_tensors_and_scalars_inside_a_region(build):
+    b = Builder()
+    with mx.np_shape(True):
+        empty, x = (b.input(shape).as_np_ndarray() for shape in ((2, 0, 3), (2, 3)))
+        model = b.model(build(sym.np, empty, x).as_nd_ndarray() * 2)
+        optimized, reasons = model.optimized("onednn_ext", {"select": "all"})
+        assert ops(optimized.symbol) == ["_onednn_ext"], reasons
+        assert_close(optimized.run(), model.reference())
 
 
 def test_attribute_spellings_give_one_result():

@@ -3,9 +3,10 @@ from dataclasses import replace
 import mxnet as mx
 import numpy as np
 import pytest
-from helpers import assert_close, python, sample, small_net
+from helpers import assert_close, kernels, ops, steps, python, sample, small_net
 
 import subgraph_ext
+from subgraph_ext import native
 from subgraph_ext.host import runtime
 from subgraph_ext.testing import assert_matches
 from subgraph_ext.testing.builder import Builder
@@ -77,6 +78,102 @@ def test_a_long_sum_stays_accurate():
     assert_close(
         b.model(sym.mean(x)).optimized("onednn_ext", {"select": "all"})[0].run(), np.float32([0.1])
     )
+
+
+FAR = (1, 16, 26, 26)
+
+
+def copying(b, x, groups=1):
+    """A convolution without rounding, so that any error is the normalisation's."""
+    weight = b.weight((16, 16 // groups, 1, 1))
+    values = b.params[weight.name]
+    values[:] = np.eye(16).reshape(values.shape) if groups == 1 else 1
+    return b.conv(x, 16, (1, 1), weight=weight, num_group=groups, no_bias=True)
+
+
+def copying_dense(b, x):
+    y = b.dense(x, 16, flatten=False)
+    *_, weight, bias = b.params.values()
+    weight[:], bias[:] = np.eye(16), 0
+    return y
+
+
+def far_batch_norm(b, x, axis=1):
+    roles = {"gamma": 1, "beta": 0.25, "mean": 1000, "var": 0.03**2}
+    weights = [b.weight((16,), role) for role in roles]
+    for weight, value in zip(weights, roles.values()):
+        b.params[weight.name][:] = value
+    return sym.BatchNorm(x, *weights, eps=1e-12, axis=axis)
+
+
+def in_channels_last(x, layer):
+    return sym.transpose(layer(sym.transpose(x, (0, 2, 3, 1))), (0, 3, 1, 2))
+
+
+NORMALISED = {
+    "alone": far_batch_norm,
+    "before_a_layer": lambda b, x: copying(b, far_batch_norm(b, x)),
+    "after_a_layer": lambda b, x: far_batch_norm(b, copying(b, x)),
+    "after_pooling": lambda b, x: far_batch_norm(b, sym.Pooling(x, kernel=(1, 1))),
+    "after_a_dense_layer": lambda b, x: in_channels_last(
+        x, lambda y: far_batch_norm(b, copying_dense(b, y), axis=3)
+    ),
+    "written_out": lambda b, x: (copying(b, x) - 1000) / 0.03 + 0.25,
+    "separable_first": lambda b, x: copying(b, copying(b, far_batch_norm(b, copying(b, x)), 16)),
+    "separable_middle": lambda b, x: copying(b, far_batch_norm(b, copying(b, copying(b, x), 16))),
+    "separable_last": lambda b, x: far_batch_norm(b, copying(b, copying(b, copying(b, x), 16))),
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"freeze": False}, {"layout": "blocked"}], ids=str)
+@pytest.mark.parametrize("name", NORMALISED)
+def test_a_mean_far_from_zero_is_subtracted_before_scaling(name, options):
+    b = Builder()
+    x = b.input(FAR, 1000 + 0.03 * np.random.default_rng(0).standard_normal(FAR))
+    model = b.model(NORMALISED[name](b, x))
+    if "separable" in name and not options and native.describe()["isa"] != "baseline":
+        assert any(kernel.startswith("separable") for kernel in kernels(model))
+    optimized, _ = model.optimized("onednn_ext", options)
+    assert ops(optimized.symbol) == ["_onednn_ext"]
+    assert_close(optimized.run(), (np.float64(b.samples["x0"]) - 1000) / 0.03 + 0.25)
+
+
+def test_live_statistics_that_move_far_from_zero_are_followed():
+    b = Builder()
+    model = b.model(far_batch_norm(b, copying(b, b.input(FAR, np.full(FAR, 1000.01)))))
+    optimized, _ = model.optimized("onednn_ext", {"freeze": False})
+    for mean in (1, 1000, 0):
+        optimized.params["p3_mean"][:] = mean
+        assert_close(optimized.run(), (np.float64(b.samples["x0"]) - mean) / 0.03 + 0.25)
+
+
+def test_a_gate_far_from_zero_shifts_before_it_scales():
+    b = Builder()
+    x = b.input((50,), 1000 + np.linspace(0, 0.1, 50))
+    assert_matches(b.model(x * sym.clip((x - 1000) * 70, 0, 6)), takes=["clip"], select="all")
+
+
+def exact_softmax(x, temperature):
+    scaled = np.float64(x) / temperature
+    powers = np.exp(scaled - scaled.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("offset", [-3.4e38, 3.4e38, 1e5])
+@pytest.mark.parametrize("form", ["softmax", "softmin", "log_softmax", "attention"])
+def test_softmax_subtracts_before_it_divides_by_the_temperature(form, offset):
+    b = Builder()
+    x = b.input((1, 4, 20), offset + np.random.default_rng(0).standard_normal(80))
+    expected = exact_softmax(b.samples["x0"], -0.7 if form == "softmin" else 0.7)
+    if form == "attention":
+        unit = b.input((1, 20, 20), np.eye(20))
+        model = b.model(sym.batch_dot(sym.softmax(sym.batch_dot(x, unit), temperature=0.7), unit))
+        assert steps(model) == ["attention"]
+    else:
+        model = b.model(getattr(sym, form)(x, temperature=0.7))
+    optimized, _ = model.optimized("onednn_ext", {"select": "all"})
+    assert ops(optimized.symbol) == ["_onednn_ext"]
+    assert_close(optimized.run(), np.log(expected) if form == "log_softmax" else expected)
 
 
 def test_an_empty_batch():

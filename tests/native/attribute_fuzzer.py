@@ -1,12 +1,12 @@
-"""atheris's entry point: any attribute text gives a value, and lowers or is refused."""
+"""atheris's entry point: any attribute text gives a value, and is refused or lowers to a plan
+whose form the native loader knows."""
 
-import contextlib
 import sys
 
 import atheris
 
 with atheris.instrument_imports(include=["subgraph_ext"]):
-    from subgraph_ext import Node, Refusal
+    from subgraph_ext import Node, Ref, Refusal, Region, native
     from subgraph_ext.host import runtime
     from subgraph_ext.onednn import plan
     from subgraph_ext.testing.random_graphs import single_operator
@@ -16,6 +16,9 @@ GRAPHS = [
     runtime.to_graph(single_operator(name, seed).symbol) for name in RECIPES for seed in range(4)
 ]
 NODES = [node for graph in GRAPHS for node in graph.nodes if node.attrs and not node.is_variable]
+OPTIONS = {"layout": "auto", "winograd": True, "threads": 1, "tune": False}
+# Sizes that MXNet refuses too, such as a stride of 0, are left for the loader to check.
+OUT_OF_RANGE = "is not an integer from"
 
 
 def try_attribute(data):
@@ -31,8 +34,14 @@ def try_attribute(data):
     )
     value = node.attr(key)
     assert value is None or isinstance(value, (int, float, str, tuple))
-    with contextlib.suppress(Refusal):
-        plan.check_support(node)
+    try:
+        region = Region([node], list(dict.fromkeys(node.inputs)), [Ref(node)], 0, {})
+        native.Runner(plan.compile_region(region, OPTIONS).attrs, None)
+    except Refusal:
+        pass
+    except RuntimeError as error:
+        if OUT_OF_RANGE not in str(error):
+            raise
 
 
 atheris.Setup(sys.argv, try_attribute)

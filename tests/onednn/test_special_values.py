@@ -3,7 +3,7 @@ from dataclasses import replace
 import mxnet as mx
 import numpy as np
 import pytest
-from helpers import assert_close, kernels, ops, steps, python, sample, small_net
+from helpers import assert_close, kernels, ops, python, sample, small_net, steps
 
 import subgraph_ext
 from subgraph_ext import native

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Mapping
 
 from ..graph import Graph, Node, Ref, Spec
@@ -35,7 +36,8 @@ def cut_labels(graph: Graph, absent: Collection[str], specs: Mapping[str, Spec])
         ):
             unknown.add(node)
     graph.refresh()
-    inference.annotate(graph, {name: Spec(spec.shape) for name, spec in specs.items()})
+    with contextlib.suppress(ValueError):  # optimizing says better which shape is wrong
+        inference.annotate(graph, {name: Spec(spec.shape) for name, spec in specs.items()})
     for node, op, attrs in heads:
         if op == "LogisticRegressionOutput":
             node.op = "sigmoid"

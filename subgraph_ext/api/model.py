@@ -180,8 +180,10 @@ def _from_symbol(
     if len(samples) != len(names):
         names = [name for name in names if name in needed]
     if samples and len(samples) != len(names):
+        lacking = inputs is None and len(names) > len(samples)
         raise ValueError(
             f"the model's inputs are {names}, and {len(samples)} samples were given"
+            + (". If one is a weight, the params lack it" if lacking else "")
             + training_hint(graph)
         )
     named = {name: sample for name, sample in zip(names, samples) if name in needed}

@@ -28,7 +28,7 @@ def read_model(path: Path, params: Any) -> tuple[Any, Mapping[str, Any]]:
 
 
 def prefix_of(symbol_file: Path) -> str:
-    return symbol_file.name.removesuffix(".json").removesuffix("-symbol")
+    return re.sub(r"(-symbol)?(\.json)?$", "", symbol_file.name, count=1, flags=re.I)
 
 
 def find_symbol(path: Path) -> Path:
@@ -68,6 +68,8 @@ def read_symbol(path: Path) -> Any:
         # json finds the encoding, a byte-order mark included.
         document = json.loads(path.read_bytes(), strict=False)
         _check_document(document)
+        if mx.is_np_shape() and "is_np_shape" not in document.get("attrs", ()):
+            _respell_unknown_sizes(document)
         symbol = runtime.from_json(encode(document))
         wiring.check(symbol)
     except (ValueError, LookupError, TypeError, RecursionError, mx.MXNetError) as error:
@@ -79,6 +81,16 @@ def read_symbol(path: Path) -> Any:
             f"{path} is damaged, or not an MXNet symbol: {inference.last_line(error)}"
         ) from None
     return symbol
+
+
+def _respell_unknown_sizes(document: Any) -> None:
+    """Where the file says 0, as for a recurrent state's batch, NumPy's semantics want -1."""
+    for node in document["nodes"]:
+        attrs = node.get("attrs") or node.get("attr") or node.get("param") or {}
+        if not node["inputs"] and node["op"] != "null" and "shape" in attrs:
+            attrs["shape"] = re.sub(r"\b0L?\b", "-1", attrs["shape"])
+        for inner in node.get("subgraphs", ()):
+            _respell_unknown_sizes(inner)
 
 
 def _is_region(node: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 import traceback
@@ -108,6 +109,8 @@ def _show_warning(message: object, *place: object, **more: object) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exits with 0; 1 for a mismatch with MXNet; 2 for bad input."""
     parsed = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the locale
     import mxnet as mx
 
     try:

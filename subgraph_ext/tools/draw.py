@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import escape
+from xml.sax import saxutils
 
 import networkx as nx
 
@@ -138,6 +138,11 @@ def _edge(source: _Box, target: _Box, width: float, bottom: float) -> str:
     return f'<path d="M{x1},{y1} C{bulge},{y1} {bulge},{y2} {x2},{y2}"/>'
 
 
+def _escape(text: str) -> str:
+    """XML has no way to hold control characters, so they are spelt out."""
+    return saxutils.escape("".join(c if c.isprintable() else repr(c)[1:-1] for c in text))
+
+
 def _render(picture: Any, legend: dict[str, str]) -> str:
     width = max(110, 12 + _LETTER * max(max(len(box.name), len(box.op)) for box in picture))
     top = _MARGIN + 26 * (1 + (len(legend) - 1) // 4) + 14
@@ -153,15 +158,15 @@ def _render(picture: Any, legend: dict[str, str]) -> str:
     for index, (fill, label) in enumerate(legend.items()):
         x, y = _MARGIN + 220 * (index % 4), _MARGIN + 26 * (index // 4)
         parts.append(f'<rect x="{x}" y="{y}" width="16" height="16" fill="{fill}" stroke="#555"/>')
-        parts.append(f'<text x="{x + 22}" y="{y + 12}" font-size="12">{escape(label)}</text>')
+        parts.append(f'<text x="{x + 22}" y="{y + 12}" font-size="12">{_escape(label)}</text>')
     parts.append('<g fill="none" stroke="#555" marker-end="url(#tip)">')
     parts += [_edge(source, target, width, bottom - _MARGIN) for source, target in picture.edges]
     parts.append("</g>")
     for box in picture:
         parts.append(
-            f'<g transform="translate({box.x:.1f},{box.y})" text-anchor="middle"><title>{escape(box.note)}</title>'
+            f'<g transform="translate({box.x:.1f},{box.y})" text-anchor="middle"><title>{_escape(box.note)}</title>'
             f'<rect width="{width:.1f}" height="{_HEIGHT}" rx="4" fill="{box.fill}" stroke="#555"/>'
-            f'<text x="{width / 2:.1f}" y="12" font-weight="bold">{escape(box.op)}</text>'
-            f'<text x="{width / 2:.1f}" y="24">{escape(box.name)}</text></g>'
+            f'<text x="{width / 2:.1f}" y="12" font-weight="bold">{_escape(box.op)}</text>'
+            f'<text x="{width / 2:.1f}" y="24">{_escape(box.name)}</text></g>'
         )
     return "\n".join([*parts, "</svg>\n"])

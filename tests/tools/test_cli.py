@@ -58,11 +58,11 @@ def test_check_finds_the_first_wrong_node_and_optimize_writes_nothing(run, tmp_p
 
 def test_draw_colours_regions_and_keeps_names_as_text(run):
     b = Builder()
-    name = '<script>&"é"'
+    name = '<script>&"é"\x1b'
     b.model(b.conv(mx.sym.sort(b.conv(b.input((1, 3, 5, 5)), name=name)))).save("model")
     run("draw", "model", "graph.svg")
     root = ElementTree.parse("graph.svg").getroot()
-    assert name in [each.text for each in root.iterfind(".//{*}text")]
+    assert name.replace("\x1b", r"\x1b") in [each.text for each in root.iterfind(".//{*}text")]
     assert len({each.get("fill") for each in root.iterfind(".//{*}g/{*}rect")}) == 4
 
 

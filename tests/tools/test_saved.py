@@ -67,6 +67,18 @@ def test_the_format_of_mxnet_0_8(tmp_path):
     assert_compiles(tmp_path / "old.json", model, params=dict(zip(names, model.params.values())))
 
 
+def test_a_state_of_unknown_batch_size_in_a_file_of_mxnet_1(tmp_path):
+    b = Builder()
+    y = b.dense(b.input((2, 7)), 3)
+    model = b.model(mx.sym.tanh(y + mx.sym.ones((2, 3))))
+    symbol_file, _ = model.save(tmp_path / "model")
+    document = json.loads(symbol_file.read_text().replace("(2, 3)", "(0L, 3L)"))
+    assert "(0L, 3L)" in str(document)
+    document["attrs"].pop("is_np_shape", None)
+    symbol_file.write_text(json.dumps(document))
+    assert_compiles(symbol_file, model)
+
+
 def test_a_training_head_needs_no_label():
     b = Builder()
     scores = b.dense(b.input((2, 7)), 3)

@@ -45,19 +45,30 @@ i64 peak_alive(const Buffers& buffers) {
 }
 
 i64 place_in_order(const Buffers& buffers) {
-  std::vector<const Buffer*> placed;  // by offset
+  // What is placed is listed by stretches of operations, so a long program is not searched whole.
+  constexpr int kStretch = 16;
+  std::map<int, Buffers> placed;
+  Buffers rivals;
   i64 total = 0;
   for (Buffer* buffer : buffers) {
-    i64 offset = 0;
-    for (const Buffer* other : placed) {
-      if (other->last < buffer->first || buffer->last < other->first) continue;
-      if (other->offset >= offset + buffer->bytes) break;
-      offset = std::max(offset, other->offset + other->bytes);
+    rivals.clear();
+    for (int stretch = buffer->first / kStretch; stretch <= buffer->last / kStretch; ++stretch) {
+      Buffers& alive = placed[stretch];
+      for (Buffer* other : alive) {
+        const int met = std::max(other->first, buffer->first);
+        if (met / kStretch == stretch && met <= std::min(other->last, buffer->last))
+          rivals.push_back(other);
+      }
+      alive.push_back(buffer);
     }
-    buffer->offset = offset;
-    const auto before = [](i64 at, const Buffer* other) { return at < other->offset; };
-    placed.insert(std::upper_bound(placed.begin(), placed.end(), offset, before), buffer);
-    total = std::max(total, offset + buffer->bytes);
+    std::sort(rivals.begin(), rivals.end(),
+              [](const Buffer* a, const Buffer* b) { return a->offset < b->offset; });
+    buffer->offset = 0;
+    for (const Buffer* other : rivals) {
+      if (other->offset >= buffer->offset + buffer->bytes) break;
+      buffer->offset = std::max(buffer->offset, other->offset + other->bytes);
+    }
+    total = std::max(total, buffer->offset + buffer->bytes);
   }
   return total;
 }

@@ -178,7 +178,7 @@ void values_last_until_they_are_read() {
     for (int index = 0; index < 30; ++index) {
       decltype(values) inputs;
       for (int count = index ? 1 + random() % 3 : 0; count > 0; --count)
-        inputs.push_back(values[index - 1 - random() % std::min(index, 6)]);
+        inputs.push_back(values[index - 1 - random() % std::min(index, seed % 4 ? 6 : 30)]);
       const Tensor result = sketch.vector(16 << random() % 2);
       const bool copies = inputs.size() == 1 && random() % 2;
       const float number = copies ? inputs[0].second : index;

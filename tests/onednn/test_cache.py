@@ -1,11 +1,15 @@
 import gc
 import json
 
+import mxnet as mx
+import numpy as np
 import pytest
-from helpers import assert_close, python, sample, small_net
+from helpers import assert_close, python, resident_mb, sample, small_net
 
 import subgraph_ext
+from subgraph_ext import native
 from subgraph_ext.host import runtime
+from subgraph_ext.onednn.running import plan_of
 from subgraph_ext.testing.builder import Builder
 
 
@@ -60,6 +64,55 @@ def test_dropping_a_block_frees_its_packed_weights():
     gc.collect()
     (x + 1).wait_to_read()  # the worker lets go of its last task
     assert subgraph_ext.cache_info()["keys"] == []
+
+
+def live_runner(model):
+    """A function that runs the model's one region on arrays given by name."""
+    optimized, _ = model.optimized("onednn_ext", {"freeze": False, "select": "all"})
+    (node,) = filter(plan_of, optimized.graph().nodes)
+    runner = native.Runner(node.attrs, None)
+    return lambda arrays: runner([arrays[ref.node.name] for ref in node.inputs])
+
+
+def test_plans_share_packed_weights_only_where_the_weights_are_equal():
+    b = Builder()
+    x, weight = b.input((2, 2048)), b.weight((2048, 2048))  # 16 MB
+    y = mx.sym.FullyConnected(x, weight, no_bias=True, num_hidden=2048)
+    runners = [live_runner(b.model(y + shift)) for shift in (1, 2, 3)]
+    arrays, (name,) = {**b.samples, **b.params}, b.params
+    other = {**arrays, name: arrays[name][::-1].copy()}
+    product = arrays["x0"] @ arrays[name].T
+    assert_close(runners[0](arrays), product + 1)
+    gc.collect()
+    before = resident_mb()
+    assert_close(runners[1](arrays), product + 2)
+    assert resident_mb() < before + 8
+    assert_close(runners[2](other), product[:, ::-1] + 3)
+    assert resident_mb() > before + 8
+
+
+def test_the_oldest_idle_models_go_first_and_those_in_use_stay():
+    model = dense_model(0)
+    optimized, _ = model.optimized("onednn_ext", {"freeze": False})
+    (node,) = filter(plan_of, optimized.graph().nodes)
+    values = [optimized.arrays[ref.node.name].asnumpy() for ref in node.inputs]
+
+    def run(shift):
+        """Without a binding nothing keeps the model, as with a node that MXNet loaded itself."""
+        before = subgraph_ext.cache_info()["misses"]
+        arrays = [runtime.to_ndarray(each + np.float32(shift)) for each in values]
+        names = [ref.node.name for ref in node.inputs]
+        runtime.run_unfused(optimized.symbol, dict(zip(names, arrays)))[0].wait_to_read()
+        return subgraph_ext.cache_info()["misses"] - before
+
+    others = subgraph_ext.cache_info()["bytes"]
+    kept = native.Runner(node.attrs, None)
+    kept(values)
+    one = subgraph_ext.cache_info()["bytes"] - others
+    subgraph_ext.set_cache_capacity(int(2.5 * one))
+    assert [run(shift) for shift in (1, 2, 3, 1, 4, 5, 1, 2, 0)] == [1, 1, 1, 0, 1, 1, 0, 1, 0]
+    info = subgraph_ext.cache_info()
+    assert (info["bytes"] - others, len(info["keys"])) == (4 * one, 4)
 
 
 @pytest.mark.parametrize("freeze", [True, False])

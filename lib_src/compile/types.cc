@@ -26,7 +26,12 @@ void check_dtypes(const Plan& plan, const ValueTypes& types, const Step& step) {
     if (!input.any_dtype) require_floats(plan, types, step.inputs[index], input.name);
   }
   for (const Links* chain : {&step.pre, &step.inner, &step.middle, &step.folded, &step.post}) {
-    for (const Link& link : *chain) require_floats(plan, types, link.operand, "operand");
+    for (const Link& link : *chain) {
+      // NumPy-style arithmetic on a float32 and an integer, such as a mask, gives a float32.
+      const DType dtype = link.operand == kAbsent ? kFloat32 : types.dtypes[link.operand];
+      if (dtype == kFloat16 || dtype == kFloat64)
+        require_floats(plan, types, link.operand, "operand");
+    }
   }
 }
 

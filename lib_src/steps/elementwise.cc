@@ -125,6 +125,11 @@ const Declared<> kMap("map", {"data"}, map_shape, build_map);
 Tensor operand_view(Builder& builder, const Link& link, i64 rank, const Dims& dims,
                     const Order& order) {
   Tensor operand = builder.strided(link.operand);
+  if (operand.type.dtype != kFloat32) {
+    const Tensor integers = operand;
+    operand = builder.fresh(integers.dims, memory_order(integers));
+    emit_cast(builder, integers, operand);
+  }
   operand.dims = operand_dims(link, operand.dims, rank);
   operand.strides.resize(operand.dims.size());
   Tensor view = broadcast(operand, dims);

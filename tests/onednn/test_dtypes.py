@@ -122,6 +122,15 @@ def test_one_model_takes_indices_and_masks_of_any_dtype():
         assert_close(replace(optimized, samples=samples).run(), expected)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int32"])
+def test_a_mask_that_multiplies_may_turn_out_to_hold_integers(dtype):
+    values, mask = np.float32([[0.5, -2], [3, 4]]), np.float32([1, 0])
+    left, right = sym.tanh(x).as_np_ndarray(), sym.var("mask").as_np_ndarray()
+    optimized = taken(model_of([(left * right).as_nd_ndarray()], x=values, mask=mask))
+    samples = {"x": array(values), "mask": array(mask.astype(dtype))}
+    assert_close(replace(optimized, samples=samples).run(), np.tanh(values) * mask)
+
+
 def test_a_predictor_takes_bytes_and_gives_integers():
     image = np.arange(24, dtype=np.uint8).reshape(2, 12) * 10
     outputs = sym.cast(sym.relu(sym.cast(x, "float32") * 2 - 100), "int64")

@@ -60,13 +60,13 @@ class Lowering:
         value = self._typed(key, default, int)
         return None if value is None else max(-_LIMIT, min(_LIMIT, int(value)))
 
-    def integers(self, key: str, default: Any = _REQUIRED) -> Any:
-        """A tuple, which may hold None. A bare number is a tuple of one; () gives the default."""
+    def integers(self, key: str, default: Any = _REQUIRED, *, with_none: bool = False) -> Any:
+        """A tuple. A bare number is a tuple of one, and () gives the default."""
         value = self._typed(key, default, (int, tuple))
         if value is default or (value == () and default is not _REQUIRED):
             return default
         items = value if isinstance(value, tuple) else (value,)
-        if any(isinstance(item, float) for item in items):
+        if any(isinstance(item, float) or (item is None and not with_none) for item in items):
             raise Refusal(f"its attribute {key}={self.node.attrs[key]} is not understood")
         return tuple(
             None if item is None else max(-_LIMIT, min(_LIMIT, int(item))) for item in items

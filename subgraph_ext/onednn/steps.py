@@ -12,8 +12,7 @@ import numpy as np
 from .kinds import Input, Kind, Map, Result
 
 MAX_LINKS = 12  # kernels::kMaxLinks
-CHAINS = ("pre", "inner", "middle", "post")  # those that run, in their order
-ALL_CHAINS = (*CHAINS, "folded")
+ALL_CHAINS = ("pre", "inner", "middle", "post", "folded")
 INFINITY = float("inf")
 
 

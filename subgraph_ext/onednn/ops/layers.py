@@ -24,13 +24,17 @@ def channels_last(op: Lowering, x: Step, axes: int) -> Step:
 
 def per_axis(op: Lowering, key: str, axes: int, default: int) -> tuple[int, ...]:
     values = op.integers(key, (default,) * axes)
-    if len(values) != axes or None in values:
+    if len(values) != axes:
         raise Refusal(f"its attribute {key} does not have {axes} entries")
     return values
 
 
 def _bias(op: Lowering, absent_by_default: bool) -> Step | None:
-    return None if op.flag("no_bias", absent_by_default) else op.inputs[2]
+    if op.flag("no_bias", absent_by_default):
+        return None
+    if len(op.inputs) < 3:
+        raise Refusal("it lacks its bias")
+    return op.inputs[2]
 
 
 @operator("Convolution", "Convolution_v1", "Deconvolution", heavy=True)

@@ -38,7 +38,7 @@ def reshape(op: Lowering) -> Step:
     if not codes:
         reverse, codes = False, tuple(size or INFER for size in target)
         codes = (KEEP, *codes[1:]) if keep_highest else codes
-    if not codes or None in codes or min(codes) < SPLIT:
+    if not codes or min(codes) < SPLIT:
         raise Refusal("its shape is not understood")
     return op.reshape(op.x, *codes, reverse=reverse)
 
@@ -98,7 +98,9 @@ def depth_to_space(op: Lowering) -> Step:
 @moves("slice")
 def slice_(op: Lowering) -> Step:
     """With steps, negative ones too."""
-    bounds = zip_longest(op.integers("begin"), op.integers("end"), op.integers("step", ()))
+    bounds = zip_longest(
+        *(op.integers(key, (), with_none=True) for key in ("begin", "end", "step"))
+    )
     return sliced(op, op.x, ((axis, *each) for axis, each in enumerate(bounds)))
 
 
@@ -158,7 +160,7 @@ def stack(op: Lowering) -> Step:
 def pad(op: Lowering) -> Step:
     """constant, edge and reflect. Zeros before a convolution are folded into it."""
     widths = op.integers("pad_width")
-    if None in widths or min(widths, default=-1) < 0:
+    if min(widths, default=-1) < 0:
         raise Refusal("its pad_width is negative")
     mode = op.choice("mode", ("constant", "edge", "reflect"))
     value = op.number("constant_value", 0.0)

@@ -25,7 +25,7 @@ def fill(op: Lowering) -> Step:
     """The whole shape must be given."""
     _only_float32(op)
     shape = op.integers("shape", (0,))
-    if None in shape or min(shape) <= 0:
+    if min(shape) <= 0:
         raise Refusal("its shape is left for MXNet to infer")
     return op.step(Fill(op.number("value", float(op.node.op.endswith("ones"))), shape))
 

@@ -71,6 +71,7 @@ class Crew::Board {
 
   void run(const Job& job) {
     job_ = job;
+    resting_.store(false, std::memory_order_relaxed);
     mode_ = _mm_getcsr();
     const Notice notice = next_notice(job.width);
     std::uint32_t pieces = 0;
@@ -79,7 +80,7 @@ class Crew::Board {
     for (int share = 0; share < job.width; ++share) shares_[share].offer(notice, job.pieces(share));
     post(notice);
     work(notice, 0);
-    waiters_[0].wait([&] { return undone_ == 0; });
+    waiters_[0].wait([&] { return undone_ == 0; }, resting_);
     if (failed_.load(std::memory_order_relaxed) && failed_.exchange(false))
       std::rethrow_exception(std::exchange(failure_, nullptr));
   }
@@ -88,16 +89,21 @@ class Crew::Board {
   void help(int index) {
     for (Notice notice = 0;;) {
       // A job that is too narrow for this helper does not keep it awake.
-      waiters_[index].wait([&, last = notice] {
-        notice = notice_;
-        return notice != last && index < width_of(notice);
-      });
+      waiters_[index].wait(
+          [&, last = notice] {
+            notice = notice_;
+            return notice != last && index < width_of(notice);
+          },
+          resting_);
       wake_next(index, notice);
       if (width_of(notice) == kDismissed) return;
       work(notice, index);
     }
   }
 
+  // A helper that stays awake makes its core look taken, and the system would then wake the
+  // host's own threads on the caller's.
+  void rest() { resting_.store(true, std::memory_order_relaxed); }
   void dismiss() { post(next_notice(kDismissed)); }
   // After all helpers have left.
   void reopen() { post(next_notice(0)); }
@@ -145,6 +151,7 @@ class Crew::Board {
   }
 
   alignas(64) std::atomic<Notice> notice_{0};
+  std::atomic<bool> resting_{false};
   Job job_{};
   unsigned mode_ = 0;
   Notice serial_ = 0;
@@ -167,6 +174,7 @@ class Crew::Helpers {
 
   void release() {
     --active_crews;
+    own.rest();
     const std::lock_guard<std::mutex> lock(mutex_);
     next_ = std::exchange(idle_, this);
   }

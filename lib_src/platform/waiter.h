@@ -16,13 +16,13 @@ namespace sx {
 class alignas(64) Waiter {
  public:
   // Spins for about as long as a system call takes, then offers its core to any thread that is
-  // ready to run, and in the end sleeps.
+  // ready to run, and in the end sleeps: at once if `resting` says that the wait will be long.
   template <class Ready>
-  void wait(const Ready& ready) {
+  void wait(const Ready& ready, const std::atomic<bool>& resting) {
     for (int spins = 0; spins < kSpins; ++spins, _mm_pause()) {
       if (ready()) return;
     }
-    for (const auto end = Clock::now() + kPatience; Clock::now() < end; sched_yield()) {
+    for (const auto end = Clock::now() + kPatience; Clock::now() < end && !resting; sched_yield()) {
       if (ready()) return;
     }
     for (asleep_ = 1; !ready(); asleep_ = 1)

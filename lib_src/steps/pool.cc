@@ -2,6 +2,7 @@
 // under the "full" convention and its maximum drops NaN.
 #include "platform/cpu.h"
 #include "steps/elementwise.h"
+#include "steps/layers/grid.h"
 
 namespace sx {
 namespace {
@@ -106,17 +107,18 @@ Tensor build_pool(const Step& step, Builder& builder) {
   const i64 line = axes[2].in * from, plane = axes[1].in * line, image = axes[0].in * plane;
   const bool maximum = pool.kind == Pool::Kind::max;
   builder.account(static_cast<i64>(sizeof(Window)) * (axes[0].out + axes[1].out + width));
+  const ChannelSlices slices(channels, images * lines, builder.threads());
   builder.emit(Operation(text("pool ", cpu_kernels().name))
                    .flops(static_cast<double>(elements(dims)))
-                   .tasks(images * lines)
+                   .tasks(images * lines * slices.count())
                    .reads(input, chain)
                    .writes(result),
-               [=](const Frame& frame, Range mine) {
+               [=](const Frame& frame, Range tasks) {
                  const kernels::Chain post = chain.resolve(frame);
-
-                 for (i64 row = mine.begin; row < mine.end; ++row) {
-                   float* dst = frame.write(result) + row * width * to;
-                   cpu_kernels().pool({frame.read(input) + row / lines * image,
+                 each_run(tasks, slices.count(), [&](i64 row, Range run) {
+                   const Range some = slices[run];
+                   float* dst = frame.write(result) + row * width * to + some.begin;
+                   cpu_kernels().pool({frame.read(input) + row / lines * image + some.begin,
                                        {plane, line, from},
                                        spans[0][row % lines / axes[1].out],
                                        spans[1][row % axes[1].out],
@@ -124,10 +126,11 @@ Tensor build_pool(const Step& step, Builder& builder) {
                                        dst,
                                        width,
                                        to,
-                                       channels,
+                                       some.size(),
                                        maximum});
-                   BoundChain::apply(post, {dst, to, dst, to, width, channels, row * width, 0});
-                 }
+                   BoundChain::apply(
+                       post, {dst, to, dst, to, width, some.size(), row * width, some.begin});
+                 });
                });
   return apply_links(builder, result, rest);
 }

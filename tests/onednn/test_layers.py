@@ -147,3 +147,13 @@ def test_large_layers_keep_all_threads_busy(name):
         tasks = heaviest(operations)["tasks"]
         assert tasks / math.ceil(tasks / threads) >= share * threads
         assert len(operations) <= 3
+
+
+@pytest.mark.parametrize("window", [13, 7])
+def test_pooling_with_few_rows_is_cut_by_channel(window):
+    b = Builder()
+    x = channels_last(b, (1, 1001, 13, 13))
+    model = b.model(finished(b, sym.Pooling(x, kernel=(window, window), pool_type="avg")))
+    for threads in THREADS:
+        optimized, _ = model.optimized("onednn_ext", {"threads": threads, "select": "all"})
+        assert_close(optimized.run(), model.reference())

@@ -69,7 +69,8 @@ def print_worst(alone, build, rows, threads, count):
     """The layers that lose most time against a perfect division."""
     serial = {tuple(row["steps"]): row["seconds"] for row in alone}
     for row in rows:
-        row["serial"] = serial.get(tuple(row["steps"]), 0)
+        # Where the two builds group steps differently, the row's own work stands in.
+        row["serial"] = serial.get(tuple(row["steps"]), row["seconds"])
     for row in sorted(rows, key=lambda row: row["serial"] / threads - row["span"])[:count]:
         name = build.steps[row["steps"][0]]["nodes"][0] if row["steps"] else "outputs"
         parts = ", ".join(
@@ -78,7 +79,7 @@ def print_worst(alone, build, rows, threads, count):
         )
         print(
             f"    {row['span'] * 1e6:.0f} us, {row['serial'] / row['span']:.1f}x, "
-            f"{row['seconds'] / max(row['serial'], 1e-9):.2f} of the work: {name}: {parts}"
+            f"{row['seconds'] / row['serial']:.2f} of the work: {name}: {parts}"
         )
 
 

@@ -23,6 +23,15 @@ class Twin:
         self._device = executor._device if runtime.IS_V2 else executor._ctx
         self._flags = {"static_alloc": executor.static_alloc} if runtime.IS_V2 else STATIC
         self._arrays = arrays_of(executor)
+        given = (
+            executor._args
+            if runtime.IS_V2
+            else [*executor.arg_arrays, *(executor.aux_arrays or ())]
+        )
+        self.repeats_names = len(given) > len(self._arrays)
+        self._is_ambiguous = self.repeats_names and not set(map(id, given)) <= set(
+            map(id, self._arrays.values())
+        )
         self._shapes: Hashable = None
         self.substitute: Substitute | None = None
         self.retired = False  # for good: MXNet's own executor answers
@@ -41,6 +50,8 @@ class Twin:
         return not self.retired
 
     def _verdict(self) -> substitutes.Verdict:
+        if self._is_ambiguous:
+            return substitutes.Verdict(refusal="two variables of one name hold different arrays")
         if self.trains and (node := _unrepeatable(self._source)):
             return substitutes.Verdict(refusal=f"a backward pass would have to run '{node}' again")
         arrays = self._arrays
@@ -57,8 +68,10 @@ class Twin:
         """The twin of a reshaped executor. Only the arrays in `resized` can have new shapes."""
         twin = Twin(executor, self._source, self._key, self._backend, self.trains)
         twin.retired, old, new = self.retired, self._arrays, twin._arrays
-        if self.substitute is not None and all(
-            new[name].ndim == old[name].ndim for name in resized if name in new
+        if (
+            self.substitute is not None
+            and not twin._is_ambiguous
+            and all(new[name].ndim == old[name].ndim for name in resized if name in new)
         ):
             for name in self.substitute.verdict.weights:
                 if new[name] is not old[name] and not _is_alias(

@@ -99,8 +99,6 @@ def _compile(
     symbol: Any, backend: str, arrays: Mapping[str, Any], inputs: Sequence[str] | None, device: Any
 ) -> Verdict:
     try:
-        if len(symbol.list_inputs()) > len(arrays):
-            raise ValueError("two of its variables have one name")
         options = {"freeze": False, **({} if inputs is None else {"inputs": list(inputs)})}
         result = optimize_symbol(symbol, backend, arrays, options, device)
     except Exception as error:

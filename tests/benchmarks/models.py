@@ -75,7 +75,12 @@ def interleaved(batch):
     y = stem(b, batch, 32, 3)
     y = unit(b, y, 32, 3, stride=(2, 2))
     for _ in range(12):
-        y = unit(b, unit(b, unit(b, sym.cumsum(y, axis=1) / 4, 192), 192, 3, num_group=192), 32, relu=False)
+        y = unit(
+            b,
+            unit(b, unit(b, sym.cumsum(y, axis=1) / 4, 192), 192, 3, num_group=192),
+            32,
+            relu=False,
+        )
     return head(b, y)
 
 

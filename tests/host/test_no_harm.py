@@ -347,3 +347,16 @@ def test_a_dropped_model_needs_no_cycle_collector(numpy_mode, variable):
         assert weight() is None
     finally:
         gc.enable()
+
+
+def test_two_variables_of_one_name(classic, variable):
+    product, x = sym.dot(sym.var("x"), sym.var("x")), mx.nd.arange(9).reshape(3, 3)
+    block, before = mx.gluon.SymbolBlock(product, [sym.var("x")]), native_calls()
+    assert_close(block(x), x.asnumpy() @ x.asnumpy())
+    assert native_calls() == before + 1
+    if not runtime.IS_V2:
+        assert_close(product.bind(mx.cpu(), {"x": x}).forward(), x.asnumpy() @ x.asnumpy())
+        assert native_calls() == before + 2
+        with pytest.warns(RuntimeWarning, match="different arrays"):
+            outputs = product.bind(mx.cpu(), [x, x + 1]).forward()
+        assert_close(outputs, x.asnumpy() @ (x.asnumpy() + 1))

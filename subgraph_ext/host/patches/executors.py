@@ -55,7 +55,7 @@ def _reshape(
 ) -> Any:
     """The new executor goes on with the same compiled graph and packed weights."""
     twin, result = executors.twin_of(executor), None
-    if twin and twin.substitute and not twin.trains:
+    if twin and twin.substitute and not (twin.trains or twin.repeats_names):
         result = reshaping.reshaped(executor, shapes, allow_up_sizing)
     if result is None:
         result = original(executor, partial_shaping, allow_up_sizing, **shapes)

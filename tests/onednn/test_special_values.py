@@ -81,6 +81,7 @@ def test_a_long_sum_stays_accurate():
 
 
 FAR = (1, 16, 26, 26)
+MEAN = np.linspace(1000, 2000, 16, dtype=np.float32).reshape(16, 1, 1)
 
 
 def copying(b, x, groups=1):
@@ -99,11 +100,17 @@ def copying_dense(b, x):
 
 
 def far_batch_norm(b, x, axis=1):
-    roles = {"gamma": 1, "beta": 0.25, "mean": 1000, "var": 0.03**2}
+    roles = {"gamma": 1, "beta": 0.25, "mean": MEAN.ravel(), "var": 0.037**2}
     weights = [b.weight((16,), role) for role in roles]
     for weight, value in zip(weights, roles.values()):
         b.params[weight.name][:] = value
     return sym.BatchNorm(x, *weights, eps=1e-12, axis=axis)
+
+
+def written_out(b, x):
+    mean = b.weight(MEAN.shape, "mean")
+    b.params[mean.name][:] = MEAN
+    return sym.broadcast_sub(copying(b, x), mean) / 0.037 + 0.25
 
 
 def in_channels_last(x, layer):
@@ -118,7 +125,7 @@ NORMALISED = {
     "after_a_dense_layer": lambda b, x: in_channels_last(
         x, lambda y: far_batch_norm(b, copying_dense(b, y), axis=3)
     ),
-    "written_out": lambda b, x: (copying(b, x) - 1000) / 0.03 + 0.25,
+    "written_out": written_out,
     "separable_first": lambda b, x: copying(b, copying(b, far_batch_norm(b, copying(b, x)), 16)),
     "separable_middle": lambda b, x: copying(b, far_batch_norm(b, copying(b, copying(b, x), 16))),
     "separable_last": lambda b, x: far_batch_norm(b, copying(b, copying(b, copying(b, x), 16))),
@@ -129,22 +136,22 @@ NORMALISED = {
 @pytest.mark.parametrize("name", NORMALISED)
 def test_a_mean_far_from_zero_is_subtracted_before_scaling(name, options):
     b = Builder()
-    x = b.input(FAR, 1000 + 0.03 * np.random.default_rng(0).standard_normal(FAR))
+    x = b.input(FAR, MEAN + 0.037 * np.random.default_rng(0).standard_normal(FAR))
     model = b.model(NORMALISED[name](b, x))
     if "separable" in name and not options and native.describe()["isa"] != "baseline":
         assert any(kernel.startswith("separable") for kernel in kernels(model))
     optimized, _ = model.optimized("onednn_ext", options)
     assert ops(optimized.symbol) == ["_onednn_ext"]
-    assert_close(optimized.run(), (np.float64(b.samples["x0"]) - 1000) / 0.03 + 0.25)
+    assert_close(optimized.run(), (np.float64(b.samples["x0"]) - MEAN) / 0.037 + 0.25)
 
 
 def test_live_statistics_that_move_far_from_zero_are_followed():
     b = Builder()
-    model = b.model(far_batch_norm(b, copying(b, b.input(FAR, np.full(FAR, 1000.01)))))
+    model = b.model(far_batch_norm(b, copying(b, b.input(FAR, np.full(FAR, MEAN + 0.01)))))
     optimized, _ = model.optimized("onednn_ext", {"freeze": False})
-    for mean in (1, 1000, 0):
-        optimized.params["p3_mean"][:] = mean
-        assert_close(optimized.run(), (np.float64(b.samples["x0"]) - mean) / 0.03 + 0.25)
+    for mean in (MEAN * 0, MEAN, MEAN * 0):
+        optimized.params["p3_mean"][:] = runtime.to_ndarray(mean.ravel())
+        assert_close(optimized.run(), (np.float64(b.samples["x0"]) - mean) / 0.037 + 0.25)
 
 
 def test_a_gate_far_from_zero_shifts_before_it_scales():

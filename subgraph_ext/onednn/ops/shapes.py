@@ -98,9 +98,8 @@ def depth_to_space(op: Lowering) -> Step:
 @moves("slice")
 def slice_(op: Lowering) -> Step:
     """With steps, negative ones too."""
-    bounds = zip_longest(
-        *(op.integers(key, (), with_none=True) for key in ("begin", "end", "step"))
-    )
+    begin, end, step = (op.integers(key, (), with_none=True) for key in ("begin", "end", "step"))
+    bounds = zip_longest(begin, end, step)
     return sliced(op, op.x, ((axis, *each) for axis, each in enumerate(bounds)))
 
 

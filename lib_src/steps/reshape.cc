@@ -27,6 +27,18 @@ struct Squeeze {
   }
 };
 
+// A range of the input's axes takes the sizes of a range of the second input's.
+struct ReshapeLike {
+  std::optional<i64> begin, end, like_begin, like_end;
+
+  void declare(Fields& field) {
+    field("begin", begin);
+    field("end", end);
+    field("like_begin", like_begin);
+    field("like_end", like_end);
+  }
+};
+
 struct Repeat {
   Dims axes;
   std::optional<i64> count;
@@ -47,10 +59,26 @@ Dims reshape_shape(const Step& step, const Inputs& inputs) {
   return step.as<Reshape>().shape_of(inputs[0]);
 }
 
-Dims reshape_like_shape(const Step&, const Inputs& inputs) {
-  require(elements(inputs[0]) == elements(inputs[1]), "cannot reshape ", inputs[0], " to ",
-          inputs[1]);
-  return inputs[1];
+std::pair<i64, i64> axes_between(const Dims& dims, std::optional<i64> begin,
+                                 std::optional<i64> end) {
+  const i64 rank = static_cast<i64>(dims.size());
+  i64 first = begin.value_or(0), stop = end.value_or(rank);
+  first += first < 0 ? rank : 0;
+  stop += stop < 0 ? rank : 0;
+  require(0 <= first && first <= stop && stop <= rank, "the range of axes does not fit ", dims);
+  return {first, stop};
+}
+
+Dims reshape_like_shape(const Step& step, const Inputs& inputs) {
+  const ReshapeLike& ranges = step.as<ReshapeLike>();
+  const Dims &input = inputs[0], &like = inputs[1];
+  const auto [begin, end] = axes_between(input, ranges.begin, ranges.end);
+  const auto [like_begin, like_end] = axes_between(like, ranges.like_begin, ranges.like_end);
+  Dims dims = part(input, 0, begin);
+  dims.insert(dims.end(), like.begin() + like_begin, like.begin() + like_end);
+  dims.insert(dims.end(), input.begin() + end, input.end());
+  require(elements(input) == elements(dims), "cannot reshape ", input, " to ", dims);
+  return dims;
 }
 
 Dims expand_dims_shape(const Step& step, const Inputs& inputs) {
@@ -131,8 +159,8 @@ Tensor build_repeat(const Step& step, Builder& builder) {
 
 const Declared<Reshape> kReshape("reshape", {"data:any", keeps_dtype}, reshape_shape,
                                  build_reshape);
-const Declared<> kReshapeLike("reshape_like", {"data:any like:any", keeps_dtype},
-                              reshape_like_shape, build_reshape);
+const Declared<ReshapeLike> kReshapeLike("reshape_like", {"data:any like:any:empty", keeps_dtype},
+                                         reshape_like_shape, build_reshape);
 const Declared<AlongAxis> kExpandDims("expand_dims", {"data:any", keeps_dtype}, expand_dims_shape,
                                       build_reshape);
 const Declared<Squeeze> kSqueeze("squeeze", {"data:any", keeps_dtype}, squeeze_shape,

@@ -125,14 +125,18 @@ struct Subsample {
 struct Broadcast {
   Dims axes, sizes;
   bool like;
+  Dims like_axes;  // of the second input, whose sizes stand for `sizes`
 
   void declare(Fields& field) {
     field("axes", axes);
     field("sizes", sizes, 0);
     field("like", like);
+    field("like_axes", like_axes);
   }
 
   Tensor view(const Tensor& tensor, const Dims& other) const {
+    Dims sizes = this->sizes;
+    for (i64 axis : like_axes) sizes.push_back(other[AlongAxis{axis}.within(other)]);
     require(axes.size() == sizes.size(), "axes and sizes differ in number");
     Dims dims = like ? other : tensor.dims;
     for (size_t i = 0; i < axes.size(); ++i)
@@ -164,7 +168,7 @@ const auto kSlice = declare_view<Slice>("slice");
 const auto kSliceLike = declare_view<SliceLike>("slice_like", "data:any like:any:empty");
 const auto kCrop = declare_view<Crop>("crop", "data:any like:any:empty?");
 const auto kSubsample = declare_view<Subsample>("subsample");
-const auto kBroadcast = declare_view<Broadcast>("broadcast", "data:any like:any?");
+const auto kBroadcast = declare_view<Broadcast>("broadcast", "data:any like:any:empty?");
 
 }  // namespace
 }  // namespace sx

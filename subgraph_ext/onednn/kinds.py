@@ -287,8 +287,14 @@ class Reshape(Moves):
         return None if REST in codes else len(codes) - codes.count(SPLIT) - codes.count(DROP)
 
 
+@dataclass(frozen=True)
 class ReshapeLike(Moves):
-    pass
+    """A range of the input's axes takes the sizes of a range of the second input's."""
+
+    begin: int | None = None
+    end: int | None = None
+    like_begin: int | None = None
+    like_end: int | None = None
 
 
 @dataclass(frozen=True)
@@ -385,6 +391,7 @@ class Broadcast(Moves):
     axes: Integers = ()
     sizes: Integers = ()
     like: bool = False
+    like_axes: Integers = ()  # of the second input, whose sizes stand for `sizes`
 
 
 @dataclass(frozen=True)

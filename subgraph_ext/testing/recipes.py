@@ -609,5 +609,5 @@ def foreign(b: Builder, x: Any, shape: Shape) -> Any:
         sym.arctan(x),
         sym.arcsinh(x),
         sym.cast(sym.cast(x, "float64") * 2, "float32"),
-        sym.sort(x, axis=-1),
+        sym.cast(sym.sort(sym.cast(x, "float64"), axis=-1), "float32"),
     )

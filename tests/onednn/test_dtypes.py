@@ -6,40 +6,17 @@ from dataclasses import replace
 import mxnet as mx
 import numpy as np
 import pytest
-from helpers import assert_close, native_calls, ops
+from exactness import array, assert_same, model_of, taken
+from helpers import assert_close, native_calls
 
 import subgraph_ext
 from subgraph_ext import native
-from subgraph_ext.api.model import Model
 from subgraph_ext.host import runtime
 from subgraph_ext.testing.builder import Builder
 
 sym = mx.sym
 x = sym.var("x")
 PAST_FLOATS = 2**24 + 1
-
-
-def array(value):
-    with mx.np_shape(True):
-        return mx.np.array(value, dtype=value.dtype).as_nd_ndarray()
-
-
-def model_of(outputs, params=None, **samples):
-    samples, params = ({k: array(v) for k, v in each.items()} for each in (samples, params or {}))
-    return Model(sym.Group(outputs), params, list(samples), samples)
-
-
-def taken(model, **options):
-    optimized, reasons = model.optimized("onednn_ext", {"select": "all", **options})
-    assert "_onednn_ext" in ops(optimized.symbol) and not reasons
-    return optimized
-
-
-def assert_same(actual, expected):
-    assert len(actual) == len(expected)
-    for ours, theirs in zip(actual, expected):
-        np.testing.assert_array_equal(ours, theirs)
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64", "int8", "uint8"])
@@ -147,6 +124,6 @@ def test_integers_where_a_step_needs_floats_are_refused_by_name():
         runner([np.int32([1])])
 
 
-def test_integer_arithmetic_is_left_to_mxnet():
-    report = subgraph_ext.explain(model_of([x + x], x=np.int32([1])), select="all")
+def test_a_function_of_floats_leaves_integers_to_mxnet():
+    report = subgraph_ext.explain(model_of([sym.tanh(x)], x=np.int32([1])), select="all")
     assert "int32, not float32" in report["left"][0]["reason"]

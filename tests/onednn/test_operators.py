@@ -147,7 +147,7 @@ def test_same_pooling():  # against NumPy: MXNet's own kernel fails once a windo
         (lambda b, x: sym.Dropout(x, mode="always"), "mode=always"),
         (lambda b, x: b.batch_norm(x, output_mean_var=True)[1] * 2, "statistics"),
         (lambda b, x: sym.elemwise_add(x, x, flavour="new"), "attribute 'flavour'"),
-        (lambda b, x: sym.sort(x), "operator sort"),
+        (lambda b, x: sym.arcsinh(x), "operator arcsinh"),
         (lambda b, x: sym.softmax(x, temperature=1e-35), "temperature is too near zero"),
         (lambda b, x: sym.relu(x), "no heavy operator"),
         (lambda b, x: sym.split(x, num_outputs=3)[1], "name the output"),
@@ -185,10 +185,7 @@ def test_numpy_style_operators(source):
     block, x = Block(), sample(2, 4, 6)
     expected = block(x).asnumpy()
     block.optimize_for(x, backend="onednn_ext", select="all")
-    assert set(ops_left(symbol_of(block))) <= {
-        "_npi_greater_scalar",
-        "_npi_less_scalar",
-    }  # they give bool
+    assert not ops_left(symbol_of(block))
     assert_close(block(x), expected)
 
 

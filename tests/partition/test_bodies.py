@@ -16,7 +16,7 @@ def foreach(b, conv):
     def body(item, states):
         # Two outputs of one region, with another input read in between.
         shared = conv(item)
-        return [shared, mx.sym.sort(states[1], axis=0)], [shared + states[0], states[1] * 2]
+        return [shared, mx.sym.arcsinh(states[1])], [shared + states[0], states[1] * 2]
 
     outputs, states = mx.sym.contrib.foreach(
         body, b.input((3, 1, 4, 5, 6)), [b.input((1, 4, 5, 6)), b.input((3,))]

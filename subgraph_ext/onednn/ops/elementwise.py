@@ -1,4 +1,4 @@
-"""Activations, arithmetic, comparisons and masks."""
+"""Activations, casts and masks."""
 
 from __future__ import annotations
 
@@ -14,8 +14,6 @@ _PLAIN = (
     "log",
     "sqrt",
     "cbrt",
-    "abs",
-    "square",
     "sign",
     "floor",
     "ceil",
@@ -34,40 +32,16 @@ _ACTIVATIONS = {
     "log_sigmoid": [_NEGATE, Link("softplus"), _NEGATE],
 }
 _UNARY = {
-    **{
-        prefix + name: [Link(name)]
-        for name in _PLAIN
-        for prefix in ("", "_npi_")
-        if prefix + name != "_npi_abs"
-    },
-    **{name: links for name, links in _ACTIVATIONS.items() if name != "softrelu"},
-    "_npx_relu": [RELU],
+    **{prefix + name: [Link(name)] for name in _PLAIN for prefix in ("", "_npi_")},
+    "fix": [Link("trunc")],
+    "_npi_fix": [Link("trunc")],
+    **{name: links for name, links in _ACTIVATIONS.items() if name not in ("softrelu", "relu")},
     "_npx_sigmoid": [Link("sigmoid")],
-    "_npi_absolute": [Link("abs")],
     "erf": [Link("erf")],
     "rsqrt": [Link("sqrt"), Link("rdiv", 1.0)],
-    "negative": [_NEGATE],
-    "_npi_negative": [_NEGATE],
     "reciprocal": [Link("rdiv", 1.0)],
     "_npi_reciprocal": [Link("rdiv", 1.0)],
 }
-_SPELLINGS = {
-    "add": "elemwise_add broadcast_add _npi_add _plus_scalar _npi_add_scalar",
-    "sub": "elemwise_sub broadcast_sub _npi_subtract _minus_scalar _npi_subtract_scalar",
-    "rsub": "_rminus_scalar _npi_rsubtract_scalar",
-    "mul": "elemwise_mul broadcast_mul _npi_multiply _mul_scalar _npi_multiply_scalar",
-    "div": "elemwise_div broadcast_div _npi_true_divide _div_scalar _npi_true_divide_scalar",
-    "rdiv": "_rdiv_scalar _npi_rtrue_divide_scalar",
-    "max": "_maximum broadcast_maximum _maximum_scalar",
-    "min": "_minimum broadcast_minimum _minimum_scalar",
-    "pow": "_power broadcast_power _npi_power _power_scalar _npi_power_scalar",
-    "rpow": "_rpower_scalar _npi_rpower_scalar",
-    **{
-        name.replace("lesser", "less"): f"_{name} broadcast_{name} _{name}_scalar"
-        for name in ("equal", "not_equal", "greater", "greater_equal", "lesser", "lesser_equal")
-    },
-}
-_BINARY = {name: fn for fn, names in _SPELLINGS.items() for name in names.split()}
 
 
 @operator(*_UNARY)
@@ -101,33 +75,10 @@ def leaky_relu(op: Lowering) -> Step:
     return op.apply(op.x, *kinds[kind])
 
 
-@operator("clip")
-def clip(op: Lowering) -> Step:
-    low, high = op.number("a_min"), op.number("a_max")
-    if not low <= high:
-        raise Refusal("a_min is above a_max")
-    return op.apply(op.x, Link("clip", low, high))
-
-
 @operator("hard_sigmoid")
 def hard_sigmoid(op: Lowering) -> Step:
     scale, shift = Link("mul", op.number("alpha", 0.2)), Link("add", op.number("beta", 0.5))
     return op.apply(op.x, scale, shift, Link("clip", 0.0, 1.0))
-
-
-@operator(*_BINARY)
-def binary(op: Lowering) -> Step:
-    fn = _BINARY[op.node.op]
-    if len(op.inputs) == 2:
-        return op.apply(op.x, Link(fn, operand=op.inputs[1]))
-    op.ignore("is_int")
-    scalar = op.number("scalar")
-    return op.apply(op.x, Link("square") if (fn, scalar) == ("pow", 2) else Link(fn, scalar))
-
-
-@operator("add_n")
-def add_n(op: Lowering) -> Step:
-    return op.apply(op.x, *(Link("add", operand=other) for other in op.inputs[1:]))
 
 
 @operator("_copy", "_np_copy", "_npi_copy", "BlockGrad", dtypes=FLOAT32_OR_INTEGER)
@@ -170,6 +121,17 @@ def amp_cast(op: Lowering) -> Step:
     if op.node.inputs[0].dtype is None:
         raise Refusal("the dtype of its input is not known")
     return op.x
+
+
+@operator("amp_multicast", dtypes=DTYPES)
+def amp_multicast(op: Lowering) -> list[Step]:
+    """Not bfloat16. Removed where no dtype changes."""
+    op.ignore("num_outputs", "cast_narrow")
+    given = [ref.dtype for ref in op.node.inputs]
+    if None in given:
+        raise Refusal("the dtype of an input is not known")
+    wanted = [op.node.specs[i].dtype if i in op.node.specs else own for i, own in enumerate(given)]
+    return [x if to == own else op.cast(x, to) for x, own, to in zip(op.inputs, given, wanted)]
 
 
 @operator("where", "_npi_where", integer_inputs=(0,))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ... import Refusal
-from ..kinds import ExpandDims, LengthMask, Lrn, Map, Softmax, Standardize
+from ..kinds import INFER, KEEP, ExpandDims, LengthMask, Lrn, Map, ReshapeLike, Softmax, Standardize
 from ..lowering import Lowering, operator
 from ..steps import INFINITY, Link, Step
 from .pooling import reduce
@@ -41,6 +41,19 @@ def layer_norm(op: Lowering) -> Step:
     axis = op.integer("axis", -1)
     y = op.step(Standardize(axis, op.number("eps", 1e-5)), op.x)
     return _scale_and_shift(op, y, op.inputs[1], op.inputs[2], axis)
+
+
+@operator("GroupNorm", heavy=True)
+def group_norm(op: Lowering) -> Step:
+    """A scale for each group (1.9) or each channel (2.0). No `output_mean_var`."""
+    _no_statistics(op)
+    groups, scales = op.integer("num_groups", 1), op.node.inputs[1].shape
+    if scales is None or groups < 1:
+        raise Refusal("its groups or the shape of its scale are not known")
+    y = op.step(Standardize(-1, op.number("eps", 1e-5)), op.reshape(op.x, KEEP, groups, INFER))
+    if scales == (groups,):
+        return op.step(ReshapeLike(), _scale_and_shift(op, y, op.inputs[1], op.inputs[2], 1), op.x)
+    return _scale_and_shift(op, op.step(ReshapeLike(), y, op.x), op.inputs[1], op.inputs[2], 1)
 
 
 @operator("InstanceNorm", heavy=True)

@@ -58,10 +58,8 @@ def flatten(op: Lowering) -> Step:
 
 @moves("reshape_like")
 def reshape_like(op: Lowering) -> Step:
-    """Whole shapes only."""
-    for key in ("lhs_begin", "lhs_end", "rhs_begin", "rhs_end"):
-        op.choice(key, (None,), None)
-    return op.step(kinds.ReshapeLike(), *op.inputs)
+    ends = (op.integer(key, None) for key in ("lhs_begin", "lhs_end", "rhs_begin", "rhs_end"))
+    return op.step(kinds.ReshapeLike(*ends), *op.inputs)
 
 
 @moves("expand_dims")
@@ -185,9 +183,11 @@ def broadcast_to(op: Lowering) -> Step:
 
 @moves("broadcast_like")
 def broadcast_like(op: Lowering) -> Step:
-    """Whole shapes only."""
-    op.choice("lhs_axes", (None,), None)
-    op.choice("rhs_axes", (None,), None)
+    axes, like_axes = op.integers("lhs_axes", ()), op.integers("rhs_axes", ())
+    if axes and like_axes:
+        if len(axes) != len(like_axes):
+            raise Refusal("its lhs_axes do not match its rhs_axes")
+        return op.step(kinds.Broadcast(axes, like_axes=like_axes), *op.inputs)
     return op.step(kinds.Broadcast(like=True), *op.inputs)
 
 

@@ -6,43 +6,54 @@ import math
 
 from ... import Refusal
 from ..kinds import Arange, Fill, Gather
-from ..lowering import Lowering, operator
+from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
 from ..steps import Step
+from .arithmetic import exact, result_dtype
 
 
 def _only_float32(op: Lowering) -> None:
     op.choice("dtype", (None, "float32"), None)
 
 
-@operator("zeros_like", "ones_like", "_npi_full_like")
+def _in_its_dtype(op: Lowering, made: Step, *numbers: float) -> Step:
+    """Integers are made as floats, so the `numbers` that decide them must be exact as those."""
+    dtype = op.choice("dtype", (None, *FLOAT32_OR_INTEGER), None) or result_dtype(op)
+    if dtype != "float32" and not all(abs(each) <= 2**24 and each % 1 == 0 for each in numbers):
+        raise Refusal("its integers are not whole numbers up to 2**24")
+    return op.cast(made, dtype)
+
+
+@exact("zeros_like", "ones_like", "_npi_full_like")
 def fill_like(op: Lowering) -> Step:
-    _only_float32(op)
-    return op.step(Fill(op.number("fill_value", float(op.node.op == "ones_like"))), op.x)
+    value = op.number("fill_value", float(op.node.op == "ones_like"))
+    return _in_its_dtype(op, op.step(Fill(value), op.x), value)
 
 
-@operator("_zeros", "_ones", "_full", "_npi_zeros", "_npi_ones")
+@exact("_zeros", "_ones", "_full", "_npi_zeros", "_npi_ones")
 def fill(op: Lowering) -> Step:
     """The whole shape must be given."""
-    _only_float32(op)
     shape = op.integers("shape", (0,))
     if min(shape) <= 0:
         raise Refusal("its shape is left for MXNet to infer")
-    return op.step(Fill(op.number("value", float(op.node.op.endswith("ones"))), shape))
+    value = op.number("value", float(op.node.op.endswith("ones")))
+    return _in_its_dtype(op, op.step(Fill(value, shape)), value)
 
 
-@operator("_arange", "_npi_arange", "_contrib_arange_like")
+@exact("_arange", "_npi_arange", "_contrib_arange_like")
 def arange(op: Lowering) -> Step:
-    """No `infer_range`."""
+    """No `infer_range`. Integers up to 2**24, and not for `arange_like`."""
     start, step, repeat = op.number("start", 0.0), op.number("step", 1.0), op.integer("repeat", 1)
     if op.inputs:
+        if result_dtype(op) != "float32":
+            raise Refusal("its input is not float32")
         return op.step(Arange(start, step, repeat, op.integer("axis", None)), op.x)
-    _only_float32(op)
     stop = op.number("stop", None)
     start, stop = (0.0, start) if stop is None else (start, stop)
     count = (stop - start) / step if step else 0
     if op.flag("infer_range") or not 0 < count < 2**31:
         raise Refusal("its range is empty or left for MXNet to infer")
-    return op.step(Arange(start, step, repeat, shape=(math.ceil(count) * repeat,)))
+    made = op.step(Arange(start, step, repeat, shape=(math.ceil(count) * repeat,)))
+    return _in_its_dtype(op, made, start, step, stop, stop - start)
 
 
 @operator("Embedding", heavy=True, integer_inputs=(0,))

@@ -1,0 +1,241 @@
+"""Arithmetic, comparisons and logic, on floats and on integers."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ... import Refusal
+from ..kinds import Fill, Kind
+from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
+from ..steps import RELU, Link, Step
+
+_COMPARISONS = ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")
+_SPELLINGS = {
+    "add": "elemwise_add broadcast_add _npi_add _plus_scalar _npi_add_scalar",
+    "sub": "elemwise_sub broadcast_sub _npi_subtract _minus_scalar _npi_subtract_scalar",
+    "rsub": "_rminus_scalar _npi_rsubtract_scalar",
+    "mul": "elemwise_mul broadcast_mul _npi_multiply _mul_scalar _npi_multiply_scalar",
+    "div": "elemwise_div broadcast_div _npi_true_divide _div_scalar _npi_true_divide_scalar",
+    "rdiv": "_rdiv_scalar _npi_rtrue_divide_scalar",
+    "mod": "_mod broadcast_mod _npi_mod _mod_scalar _npi_mod_scalar",
+    "rmod": "_rmod_scalar _npi_rmod_scalar",
+    "max": "_maximum broadcast_maximum _maximum_scalar",
+    "min": "_minimum broadcast_minimum _minimum_scalar",
+    "pow": "_power broadcast_power _npi_power _power_scalar _npi_power_scalar",
+    "rpow": "_rpower_scalar _npi_rpower_scalar",
+}
+_BINARY = {name: fn for fn, names in _SPELLINGS.items() for name in names.split()}
+_COMPARE = {
+    form.format(fn if "npi" in form else fn.replace("less", "lesser")): fn
+    for fn in _COMPARISONS
+    for form in ("_{}", "broadcast_{}", "_{}_scalar", "_npi_{}", "_npi_{}_scalar")
+}
+_LOGIC = {
+    form.format(f"logical_{name}"): fn
+    for name, fn in (("and", "min"), ("or", "max"), ("xor", "not_equal"))
+    for form in ("_{}", "broadcast_{}", "_{}_scalar", "_npi_{}", "_npi_{}_scalar")
+}
+_OF_FLOATS: dict[str, Any] = {
+    **{prefix + fn: fn for fn in ("log2", "log10", "log1p", "expm1") for prefix in ("", "_npi_")},
+    "round": "round",
+    "rint": "round_down",
+    "_npi_rint": "round_down",
+    "_npi_around": "round_even",
+}
+
+exact = functools.partial(operator, dtypes=FLOAT32_OR_INTEGER)
+
+
+@dataclass(frozen=True)
+class Calculate(Kind):
+    """A function of two integers of one dtype, or one of floats that no link has."""
+
+    keeps_dtype = True
+
+    fn: Literal[
+        "add", "sub", "mul", "div", "max", "min",
+        "equal", "not_equal", "greater", "greater_equal", "less", "less_equal", "mod",
+        "log2", "log10", "log1p", "expm1", "round", "round_down", "round_even",
+    ]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Integer(Kind):
+    """The int64 high * 2**31 + low, without axes."""
+
+    high: int
+    low: int
+
+    def result_dtype(self, dtypes: Any, result: int) -> str | None:
+        return "int64"
+
+
+def result_dtype(op: Lowering) -> str:
+    """What is not known counts as float32, which a region then insists on."""
+    dtype = op.node.specs[0].dtype if 0 in op.node.specs else None
+    if dtype is None and {ref.dtype for ref in op.node.inputs} - {"float32", None}:
+        raise Refusal("the dtype of its output is not known")
+    return dtype or "float32"
+
+
+def literal(op: Lowering, number: float, dtype: str) -> Step:
+    """A number without axes. For an integer dtype it is cut off and wraps round, as in MXNet."""
+    if dtype == "float32":
+        return op.step(Fill(float(number)))
+    if not abs(number) < (2**62 if dtype == "int64" else 2**31):
+        raise Refusal(f"{number} is too large for {dtype}")
+    return op.cast(op.step(Integer(*divmod(math.trunc(number), 2**31))), dtype)
+
+
+def _inputs_as(op: Lowering, dtype: str) -> list[Step]:
+    pairs = zip(op.node.inputs, op.inputs)
+    return [x if (ref.dtype or "float32") == dtype else op.cast(x, dtype) for ref, x in pairs]
+
+
+def combine(op: Lowering, fn: Any, dtype: str, x: Step, y: Step | float) -> Step:
+    """`x` and `y` have that dtype, which is not bool; so has the result."""
+    if dtype == "float32" and not fn.endswith("mod"):
+        if isinstance(y, Step):
+            return op.apply(x, Link(fn, operand=y))
+        return op.apply(x, Link("square") if (fn, y) == ("pow", 2) else Link(fn, float(y)))
+    if fn.endswith("pow"):
+        raise Refusal("it takes a power of integers")
+    other = y if isinstance(y, Step) else literal(op, y, dtype)
+    if fn.startswith("r"):
+        fn, x, other = fn[1:], other, x
+    return op.step(Calculate(fn), x, other)
+
+
+def _operands(op: Lowering, dtype: str) -> list[Any]:
+    op.ignore("is_int", "in_place")
+    inputs = _inputs_as(op, dtype)
+    return inputs if len(inputs) == 2 else [*inputs, op.number("scalar")]
+
+
+def _require_known_dtypes(op: Lowering) -> None:
+    """For operators that are given integers too often to presume float32."""
+    if any(ref.dtype is None for ref in op.node.inputs):
+        raise Refusal("the dtype of an input is not known")
+
+
+def _countable(dtype: str) -> str:
+    return "uint8" if dtype == "bool" else dtype
+
+
+@exact(*_BINARY)
+def binary(op: Lowering) -> Step:
+    """Integers wrap round, their division cuts off and is an error by zero, and their powers stay
+    with MXNet."""
+    fn, dtype = _BINARY[op.node.op], result_dtype(op)
+    if fn.endswith("mod"):
+        _require_known_dtypes(op)
+    y = combine(op, fn, _countable(dtype), *_operands(op, _countable(dtype)))
+    return op.cast(y, "bool") if dtype == "bool" else y
+
+
+def _common_dtype(op: Lowering) -> str:
+    dtypes = {_countable(ref.dtype or "float32") for ref in op.node.inputs}
+    return "float32" if "float32" in dtypes else dtypes.pop() if len(dtypes) == 1 else "int64"
+
+
+def _as_truth(op: Lowering, y: Step, dtype: str) -> Step:
+    """NumPy-style operators give bool, and the others their input's dtype."""
+    wanted = "bool" if op.node.op.startswith("_npi") else result_dtype(op)
+    return y if wanted == dtype else op.cast(y, wanted)
+
+
+@exact(*_COMPARE)
+def compare(op: Lowering) -> Step:
+    fn, dtype = _COMPARE[op.node.op], _common_dtype(op)
+    if op.node.op.startswith("_npi"):
+        _require_known_dtypes(op)
+    if op.node.inputs[0].dtype == "bool" and op.number("scalar", 0) not in (0, 1):
+        raise Refusal("it compares a bool with a number other than 0 and 1")
+    if dtype != "float32" and len(op.inputs) == 1 and not op.flag("is_int", True):
+        return _as_truth(op, _against_real(op, fn, op.number("scalar")), "int64")
+    return _as_truth(op, combine(op, fn, dtype, *_operands(op, dtype)), dtype)
+
+
+def _against_real(op: Lowering, fn: str, number: float) -> Step:
+    if not math.isfinite(number):
+        raise Refusal(f"it compares integers with {number}")
+    x = op.cast(op.x, "int64")
+    if number.is_integer():
+        return combine(op, fn, "int64", x, number)
+    if fn in ("equal", "not_equal"):  # never, and always
+        return combine(op, "not_equal" if fn == "equal" else "equal", "int64", x, x)
+    fn = "greater" if fn.startswith("greater") else "less_equal"
+    return combine(op, fn, "int64", x, math.floor(number))
+
+
+@exact(*_LOGIC, "logical_not", "_npi_logical_not")
+def logic(op: Lowering) -> Step:
+    _require_known_dtypes(op)
+    dtype = _common_dtype(op)
+    if op.node.op.endswith("not"):
+        return _as_truth(op, combine(op, "equal", dtype, _inputs_as(op, dtype)[0], 0), dtype)
+    x, y = _operands(op, dtype)
+    if isinstance(y, Step):
+        y = combine(op, "not_equal", dtype, y, 0)
+    else:
+        y = float(y != 0 if dtype == "float32" or not op.flag("is_int", True) else abs(y) >= 1)
+    x = combine(op, "not_equal", dtype, x, 0)
+    return _as_truth(op, combine(op, _LOGIC[op.node.op], dtype, x, y), dtype)
+
+
+def _signed_dtype(op: Lowering) -> str:
+    if (dtype := result_dtype(op)) == "bool":
+        raise Refusal("its input is bool")
+    return dtype
+
+
+@exact(
+    "negative",
+    "abs",
+    "square",
+    "relu",
+    "_npi_negative",
+    "_npi_absolute",
+    "_npi_square",
+    "_npx_relu",
+)
+def of_one_number(op: Lowering) -> Step:
+    name, dtype = op.node.op.rpartition("_")[2].replace("absolute", "abs"), _signed_dtype(op)
+    if dtype == "float32":
+        return op.apply(op.x, {"negative": Link("mul", -1.0), "relu": RELU}.get(name, Link(name)))
+    if name == "abs" and dtype != "uint8":
+        return combine(op, "max", dtype, op.x, combine(op, "rsub", dtype, op.x, 0))
+    forms: dict[str, Any] = {"negative": ("rsub", 0), "square": ("mul", op.x)}
+    fn, y = forms.get(name, ("max", 0))
+    return combine(op, fn, dtype, op.x, y)
+
+
+@exact("clip")
+def clip(op: Lowering) -> Step:
+    low, high, dtype = op.number("a_min"), op.number("a_max"), _signed_dtype(op)
+    if not low <= high:
+        raise Refusal("a_min is above a_max")
+    if dtype == "float32":
+        return op.apply(op.x, Link("clip", low, high))
+    # The bounds may lie outside the dtype's range.
+    y = op.cast(op.x, "int64")
+    for fn, bound in (("max", low), ("min", high)):
+        y = y if math.isinf(bound) else combine(op, fn, "int64", y, bound)
+    return op.cast(y, dtype)
+
+
+@exact("add_n")
+def add_n(op: Lowering) -> Step:
+    dtype = _signed_dtype(op)
+    return functools.reduce(lambda x, y: combine(op, "add", dtype, x, y), op.inputs)
+
+
+@operator(*_OF_FLOATS)
+def of_floats(op: Lowering) -> Step:
+    """Halves round as in MXNet: away from zero, down (`rint`), or to even (`around`, without
+    `decimals`)."""
+    op.choice("decimals", (0,), 0)
+    return op.step(Calculate(_OF_FLOATS[op.node.op]), op.x)

@@ -1,0 +1,31 @@
+"""The transforms that turn a decoded image into a model's input."""
+
+from __future__ import annotations
+
+from ... import Refusal
+from ..kinds import Concat, Fill, SwapAxes
+from ..lowering import Lowering, operator
+from ..steps import Link, Step
+
+
+@operator("_image_to_tensor", integer_inputs=(0,))
+def to_tensor(op: Lowering) -> Step:
+    """One image or a batch; uint8 too."""
+    channels_first = op.step(SwapAxes(-2, -3), op.step(SwapAxes(-1, -2), op.cast(op.x)))
+    return op.apply(channels_first, Link("div", 255.0))
+
+
+def _by_channel(op: Lowering, fn: str, key: str, default: float) -> Link:
+    given = op.get(key, default)
+    numbers = given if isinstance(given, tuple) else (given,)
+    if len(numbers) not in (1, 3) or not all(isinstance(each, (int, float)) for each in numbers):
+        raise Refusal(f"its {key} is not one number or three")
+    if len(numbers) == 1:
+        return Link(fn, float(numbers[0]))
+    planes = (op.step(Fill(float(each), (1, 1, 1))) for each in numbers)
+    return Link(fn, operand=op.step(Concat(0), *planes))
+
+
+@operator("_image_normalize")
+def normalize(op: Lowering) -> Step:
+    return op.apply(op.x, _by_channel(op, "sub", "mean", 0.0), _by_channel(op, "div", "std", 1.0))

@@ -1,0 +1,178 @@
+"""Ties, indices out of range and the ends of integers, where the recipes' tolerance says nothing."""
+
+import mxnet as mx
+import numpy as np
+import pytest
+from exactness import assert_same, model_of, taken
+from helpers import native_calls, only_v2, ops_left, symbol_of
+
+import subgraph_ext
+from subgraph_ext.host import runtime
+
+sym = mx.sym
+x, y = sym.var("x"), sym.var("y")
+GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+def assert_as_mxnet(outputs, **samples):
+    model = model_of([sym.identity(each) for each in outputs], **samples)
+    assert_same(taken(model).run(), model.reference())
+
+
+def answer(output, **samples):
+    return taken(model_of([sym.identity(output)], **samples)).run()[0].tolist()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "int64"])
+@pytest.mark.parametrize("ascending", [False, True])
+def test_equal_elements_come_in_the_order_of_mxnet(dtype, ascending):
+    values = np.random.default_rng(0).integers(-20, 20, (3, 4001)).astype(dtype)
+    values[1] = np.sort(values[1])
+    values[2, 100:] = 0
+    if dtype != "float32":
+        values[0, 7::500] = np.iinfo(dtype).min
+        values[0, 9::500] = np.iinfo(dtype).max
+    counts = (1, 2, 100, 500, 501, 0)  # MXNet changes its method between 500 and 501
+    tops = [sym.topk(x, k=k, ret_typ="both", is_ascend=ascending) for k in counts]
+    outputs = [each for top in tops for each in top]
+    assert_as_mxnet([*outputs, sym.argmax(x, axis=1), sym.argmin(x, axis=1)], x=values)
+
+
+def test_the_first_few_are_found_without_sorting_the_rest():
+    model = model_of([sym.topk(x, k=100)], x=np.zeros((1, 50_000), np.float32))
+    (step,) = [
+        s for s in subgraph_ext.profile(model, repeats=1)["steps"] if "select" in s["kernel"]
+    ]
+    assert [each["kernel"] for each in step["operations"]] == ["select"]
+
+
+def test_nan_and_infinity_among_what_is_ranked():
+    values = np.random.default_rng(0).standard_normal((5, 100)).astype(np.float32)
+    values[0, 0] = values[1, 40] = values[1, 70] = np.nan
+    values[2], values[3] = -np.inf, np.inf
+    assert_as_mxnet([sym.argmax(x, axis=1), sym.argmin(x, axis=1), sym.topk(x, k=5)], x=values)
+    np.testing.assert_array_equal(answer(sym.sort(x), x=values), np.sort(values))
+
+
+def test_k_past_the_end_of_a_smaller_input_is_an_error():
+    optimized = taken(model_of([sym.topk(x, k=4)], x=GRID))
+    runner = subgraph_ext.native.Runner(runtime.to_graph(optimized.symbol).nodes[-1].attrs, None)
+    with pytest.raises(RuntimeError, match="k is 4, and the axis has only 3"):
+        runner([np.zeros((2, 3), np.float32)])
+
+
+def test_indices_out_of_range_clip_and_wrap_as_in_mxnet():
+    indices = np.float32([[-1e9, -4.5, -0.5], [3.9, 4, 1e9]])
+    first = sym.slice_axis(y, axis=0, begin=0, end=1).reshape(-1)
+    outputs = [sym.one_hot(y, 4)]
+    for mode in ("clip", "wrap"):
+        outputs += [sym.take(x, y, axis, mode) for axis in (0, 1)] + [sym.pick(x, first, mode=mode)]
+    assert_as_mxnet(outputs, x=GRID, y=indices)
+    assert_as_mxnet([sym.gather_nd(x, y)], x=GRID, y=np.float32([[-3, -0.5, 1.5], [3, -4, -1.5]]))
+
+
+@pytest.mark.parametrize("index", [np.nan, np.inf, -np.inf, 3e38, -(2**63), 2**63 - 1])
+def test_no_index_or_length_reads_out_of_bounds(index):
+    indices = np.array([index] * 4, np.int64 if isinstance(index, int) else np.float32)
+    for output in (
+        *(sym.take(x, y, mode=mode) for mode in ("clip", "wrap")),
+        *(sym.pick(x, y, axis=0, mode=mode) for mode in ("clip", "wrap")),
+        *(each(x, y, use_sequence_length=True) for each in (sym.SequenceLast, sym.SequenceReverse)),
+    ):
+        assert np.isin(answer(output, x=GRID + 0.5, y=indices), GRID + 0.5).all()
+    assert not np.any(answer(sym.one_hot(y, 3), y=indices))
+
+
+@pytest.mark.parametrize(
+    ("output", "indices"),
+    [
+        (sym.gather_nd(x, y), [[0, 3]]),
+        (sym.gather_nd(x, y), [[0], [-5]]),
+        (sym.gather_nd(x, y), [[2.5]]),
+        (sym.take(x, y, mode="raise"), [-1]),
+        (sym.take(x, y, mode="raise"), [3]),
+    ],
+)
+def test_an_index_that_mxnet_refuses_is_an_error(output, indices):
+    model = model_of([output], x=GRID, y=np.float32(indices))
+    for run in (model.reference, taken(model).run):
+        with pytest.raises((mx.MXNetError, IndexError), match="out of bound"):
+            run()
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "int8", "uint8"])
+def test_integer_arithmetic_is_exact_and_wraps_round(dtype):
+    limits = np.iinfo(dtype)
+    left = np.array([limits.min, limits.max, limits.max - 2, 0, 7, -7]).astype(dtype)[:, None]
+    left[:3, 0] = limits.min, limits.max, limits.max - 2
+    right = np.array([1, 2, 3, -3]).astype(dtype)[None]
+    names = ("add", "sub", "mul", "div", "maximum", "minimum", "greater", "equal")
+    outputs = [getattr(sym, f"broadcast_{name}")(x, y) for name in names]
+    assert_as_mxnet([*outputs, x + 1, x - 1, sym.broadcast_mod(y, y - 1)], x=left, y=right)
+    # MXNet takes remainders in float64.
+    assert answer(sym.broadcast_mod(x, y), x=left, y=right) == (left % right).tolist()
+
+
+def test_the_divisions_that_end_a_process_in_mxnet():
+    least = np.int64([-(2**63)])
+    assert answer(x / y, x=least, y=np.int64([-1])) == least.tolist()
+    with pytest.raises(mx.MXNetError, match="divided by zero"):
+        answer(x / y, x=least, y=np.int64([0]))
+
+
+def test_a_level_of_a_feature_pyramid_is_exact_at_powers_of_two():
+    powers = np.arange(-20, 21)
+    assert answer(sym.floor(sym.log2(x)), x=np.float32(2.0**powers)) == powers.tolist()
+
+
+def test_shapes_follow_the_input_from_call_to_call():
+    sizes = sym.shape_array(x) * 2**30 + 1
+    predictor = subgraph_ext.Predictor(sizes, GRID, params={}, select="all")
+    before = native_calls()
+    for shape in ((3, 4), (5, 7), (3, 4)):
+        assert predictor(np.zeros(shape, np.float32)).tolist() == [n * 2**30 + 1 for n in shape]
+    assert native_calls() == before + 3
+
+
+def test_a_uint8_image_goes_through_one_region():
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 9, 7, 3), np.uint8)
+    scaled = sym.image.normalize(sym.image.to_tensor(x), (0.5, 0.25, 0), (1, 2, 4))
+    flipped = sym.cast(sym.transpose(sym.reverse(x, axis=3), (0, 3, 1, 2)), "float32")
+    model = model_of([sym.Pooling(scaled + flipped, kernel=(2, 2))], x=pixels)
+    optimized = taken(model)
+    assert not ops_left(optimized.symbol)
+    np.testing.assert_allclose(optimized.run()[0], model.reference()[0], rtol=1e-6)
+
+
+@only_v2
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.argmax(x, 1) * 3 + np.argmin(x, -2) % 2 - np.argmax(x)",
+        "np.argmax(np.sqrt(x), 2) + np.argmin(np.sqrt(x), 2)",
+        "np.take(np.sort(x, 1), np.argsort(x, 2), axis=2, mode='wrap')",
+        "npx.topk(x, k=2) + npx.pick(x, np.argmax(x, -1), keepdims=True)",
+        "npx.gather_nd(x, n[0, :2] % 2) + npx.one_hot(n[0, 0], 6)",
+        "np.logical_xor(np.logical_or(n > 0.5, n <= -1.5), np.logical_not(n == 2.5))",
+        "np.logical_and(x >= n, n != n.astype('int8') * 100)",
+        "(x < 0) * x + n / 4 + 3 / (np.abs(n) + 1) + (n > 0) * 2 + np.mod(x, -2) + n * x",
+        "np.around(x) + np.rint(x) * 3 + np.fix(x) * 9 + np.log2(np.abs(x) + 1)",
+        "npx.shape_array(x) + np.arange(3, dtype='int64') + np.zeros((3,), dtype='int32')",
+        "np.square(-n) + np.clip(n, -1, 2) + np.maximum(n, 0) + np.full_like(n, 7) + (5 % n)",
+        "npx.sequence_last(npx.sequence_reverse(x)) + npx.broadcast_like(x[:1], x)[1]",
+    ],
+)
+def test_numpy_style_spellings(source):
+    class Block(mx.gluon.HybridBlock):
+        def forward(self, x, n):
+            return eval(source, {"np": mx.np, "npx": mx.npx, "x": x, "n": n}).astype("float32") + (
+                x.sum() + n.astype("float32").sum()
+            )
+
+    values = np.random.default_rng(0).integers(-12, 12, (2, 4, 6))
+    inputs = mx.np.array(values / 2, dtype="float32"), mx.np.array(values[::-1] // 3, dtype="int32")
+    block = Block()
+    expected = block(*inputs).asnumpy()
+    block.optimize_for(*inputs, backend="onednn_ext", select="all")
+    assert not ops_left(symbol_of(block))
+    np.testing.assert_allclose(block(*inputs).asnumpy(), expected, rtol=1e-6, atol=1e-5)

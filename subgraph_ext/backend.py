@@ -139,6 +139,9 @@ class Binding(Protocol):
     def names(self) -> Sequence[str]:
         """The variables whose arrays the region watches."""
 
+    def take_loss(self) -> float:
+        """The seconds lost to weights that change too often, since it last told; mostly 0."""
+
 
 class Executable(Protocol):
     """A region that runs on NumPy arrays, without MXNet and in any thread."""

@@ -114,6 +114,9 @@ class Binding:
         self.name = _call("sx_binding_open")
         weakref.finalize(self, _call, "sx_binding_close", self.name).atexit = False
 
+    def take_loss(self) -> float:
+        return float(_call("sx_binding_loss", self.name))
+
 
 def as_numpy(array: Array) -> np.ndarray:
     """A view that is valid only as long as the memory behind `array`."""

@@ -74,6 +74,10 @@ SX_EXPORT const char* sx_binding_close(const char* name) {
   return answer([&] { Binding::close(name); });
 }
 
+SX_EXPORT const char* sx_binding_loss(const char* name) {
+  return answer([&] { return text(Binding::find(name)->take_loss()); });
+}
+
 SX_EXPORT const char* sx_tuned(const char* layer, const char* algorithm) {
   return answer([&] { set_tuned_algorithm(layer, algorithm); });
 }

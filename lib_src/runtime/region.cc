@@ -1,7 +1,9 @@
 #include "runtime/region.h"
 
+#include <chrono>
 #include <cstring>
 #include <random>
+#include <utility>
 
 #include "plan/artifact.h"
 #include "platform/hash.h"
@@ -132,6 +134,22 @@ std::shared_ptr<Binding> Binding::find(const std::string& name) {
   return found == open_bindings().by_name.end() ? std::make_shared<Binding>() : found->second;
 }
 
+void Binding::account(double upkeep_seconds, double run_seconds) {
+  constexpr double kLeastSaving = 0.25;  // of a run's time, against MXNet's
+  const std::lock_guard<std::mutex> lock(mutex);
+  loss = std::max(0.0, loss + upkeep_seconds - kLeastSaving * run_seconds);
+  upkeeps = loss > 0 ? upkeeps + (upkeep_seconds > 0) : 0;
+}
+
+double Binding::take_loss() {
+  constexpr int kMostUpkeeps = 4;
+  constexpr double kMostLoss = 0.05;
+  const std::lock_guard<std::mutex> lock(mutex);
+  if (upkeeps <= kMostUpkeeps || loss <= kMostLoss) return 0;
+  upkeeps = 0;
+  return std::exchange(loss, 0);
+}
+
 Binding::~Binding() {
   if (pinned && !lingers) Cache::instance().drop(std::move(model));
 }
@@ -158,7 +176,7 @@ Call Region::open_call(Arrays inputs, Arrays outputs) const {
   return call;
 }
 
-std::shared_ptr<Model> Region::find_model(Arrays inputs) {
+std::shared_ptr<Model> Region::find_model(Arrays inputs, bool* read_again) {
   Binding& binding = *binding_;
   const std::lock_guard<std::mutex> lock(binding.mutex);
   const size_t count = plan_->input_names.size();
@@ -170,6 +188,7 @@ std::shared_ptr<Model> Region::find_model(Arrays inputs) {
     const Array& weight = inputs[index];
     const Stamp stamp{weight.data, weight.version};
     if (binding.pinned && weight.version != 0 && stamp == binding.stamps[index]) continue;
+    if (read_again && binding.stamps[index].data) *read_again = true;
     require(weight.dtype == kFloat32, "weight '", plan_->input_names[index], "' is ",
             dtype_name(weight.dtype), ", but was compiled as float32");
     const std::uint64_t hash =
@@ -207,7 +226,12 @@ void Region::check_frozen(Model& model, Arrays inputs, bool before_packing) {
 void Region::run(Arrays inputs, Arrays outputs, bool beside_openmp) {
   Call call = open_call(inputs, outputs);
   call.beside_openmp = beside_openmp;
-  const std::shared_ptr<Model> model = find_model(inputs);
+  const auto start = std::chrono::steady_clock::now();
+  const auto seconds = [&] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  bool read_again = false;
+  const std::shared_ptr<Model> model = find_model(inputs, &read_again);
   TakenInputs taken(call, *plan_);
   taken.stage(call);
   const int threads = usable_threads(plan_->threads);
@@ -231,7 +255,9 @@ void Region::run(Arrays inputs, Arrays outputs, bool beside_openmp) {
   }
   check_outputs(*program, outputs);
   const ArenaLimit limit;
+  const double prepared = seconds();
   program->run(call, thread_arena(program->arena_bytes));
+  binding_->account(read_again ? prepared : 0, seconds() - prepared);
 }
 
 std::vector<std::pair<DType, Dims>> Region::output_types(Arrays inputs) const {

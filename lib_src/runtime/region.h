@@ -16,12 +16,19 @@ struct Binding {
   static std::shared_ptr<Binding> find(const std::string& name);
   ~Binding();
 
+  // Weighs the time spent on weights that changed against what the calls since then have saved.
+  void account(double upkeep_seconds, double run_seconds);
+  // The seconds lost, once that has gone on for too long; else 0. Telling starts the count afresh.
+  double take_loss();
+
   bool pinned = false;
   std::atomic<bool> lingers{false};  // its model outlives it, for the next bind of these weights
   std::mutex mutex;
   std::vector<Stamp> stamps;
   std::vector<std::uint64_t> hashes;
   std::shared_ptr<Model> model;
+  double loss = 0;
+  int upkeeps = 0;
 };
 
 struct NodeAttributes {
@@ -40,7 +47,7 @@ class Region {
 
  private:
   Call open_call(Arrays inputs, Arrays outputs) const;
-  std::shared_ptr<Model> find_model(Arrays inputs);
+  std::shared_ptr<Model> find_model(Arrays inputs, bool* read_again = nullptr);
   void check_frozen(Model& model, Arrays inputs, bool before_packing);
 
   std::string plan_hash_, artifact_;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from .. import native
 from ..backend import owner_name, owner_of
 from ..graph import Graph, Node, Ref, loads
 from ..partition.rewrite import names_artifact
-from . import callbacks, runtime, storage
+from . import callbacks, hazards, runtime, storage
 from .storage import Unseen
 
 
@@ -84,10 +85,9 @@ class Bound:
         self.is_whole = all(
             node.is_variable or node.op == "_copy" or owner_name(node) for node in graph.nodes
         )
-        # A vector may be another graph's statistics.
-        self._states = [
-            array for name, array in self._live.items() if name in states or array.ndim == 1
-        ]
+        self.forbids_static = any(map(hazards.forbids_static, graph.nodes))
+        self.has_python_operator = any(node.op == "Custom" for node in graph.nodes)
+        self._states = {name for name in states if name in self._live}
         self._passes, self._loans = 0, -1
         self._lent: list[Any] = []
 
@@ -97,11 +97,15 @@ class Bound:
 
     def notice_changes(self) -> None:
         """Raises the version of each live weight that may have changed without MXNet counting."""
-        if self._passes != Unseen.passes and self._states:
+        if self._passes != Unseen.passes:
             self._passes = Unseen.passes
-            mx.nd.waitall()  # MXNet does not know that a backward pass writes them
-            for array in self._states:
-                storage.count_as_written(array)
+            trained = {name for name, array in self._live.items() if Unseen.was_trained(array)}
+            # MXNet does not know which pending operators write them. One of its own threads, which
+            # runs a Custom operator, would wait for itself.
+            if trained and not isinstance(threading.current_thread(), threading._DummyThread):
+                mx.nd.waitall()
+            for name in trained | self._states:
+                storage.count_as_written(self._live[name])
         if self._loans != len(Unseen.lent):
             self._loans = len(Unseen.lent)
             self._lent = list(filter(Unseen.is_lent, self._live.values()))

@@ -170,6 +170,14 @@ def as_built(block: Any) -> Runnable:
     return Runnable(inputs, symbol, dict(zip(names, params)))
 
 
+def trained_params(block: Any) -> Iterable[Any]:
+    """The Parameters of the graph that runs in training mode."""
+    state = state_of(block)
+    if state is not None:
+        return state.source.params.values()
+    return (entry[-1] for entry in block._cached_op_args if not entry[0])
+
+
 class Traced(NamedTuple):
     runnable: Runnable
     nesting: tuple[Any, Any]  # of the arguments, and of the results

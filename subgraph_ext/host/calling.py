@@ -46,7 +46,7 @@ def bind_unfused(symbol: Any, arrays: Mapping[str, Any], device: Any) -> Any:
 
 
 class _ExecutorOp:
-    """A CachedOp's stand-in for a graph whose gradient cannot be built, as 1.9's insists on."""
+    """Stands in for a CachedOp on 1.9 where that would differ, or cannot build a gradient."""
 
     def __init__(self, symbol: Any) -> None:
         self._symbol = symbol
@@ -74,6 +74,7 @@ class Caller:
         flags: Mapping[str, Any],
         states: Collection[str] = (),
         lingers: bool = False,
+        as_executor: bool = False,
     ) -> None:
         self._bound = binding.Bound(symbol, weights, states, lingers)
         self._names = symbol.list_inputs()
@@ -84,7 +85,12 @@ class Caller:
             "param_indices": [at for at, name in enumerate(self._names) if name in weights],
         }
         dense = all(array.stype == "default" for array in weights.values())
-        self._forced = STATIC if self._bound.bindings and dense else {}
+        # Only a dynamic CachedOp makes a Custom operator anew for each call, and programs can tell.
+        is_delicate = self._bound.forbids_static or self._bound.has_python_operator
+        self._forced = STATIC if self._bound.bindings and dense and not is_delicate else {}
+        self._needs_executor = as_executor and is_delicate
+        if self._bound.forbids_static:
+            self._flags.update(dict.fromkeys(STATIC, False))
         self._general = self._make_op()
         self._general_shapes: Hashable = None
         self._seen: set[Hashable] = set()
@@ -101,6 +107,9 @@ class Caller:
     def shapes_of(self, values: Sequence[Any]) -> Hashable:
         return tuple(values[at].shape for at in self._inputs)
 
+    def take_loss(self) -> float:
+        return sum(each.take_loss() for each in self._bound.bindings)
+
     def run(self, values: Sequence[Any], shapes: Hashable) -> Any:
         if not self._bound.has_live_weights:
             return self._call(values, shapes)
@@ -115,6 +124,8 @@ class Caller:
                 _LIB.MXEngineSetBulkSize(bulk, ctypes.byref(bulk))
 
     def _make_op(self) -> Any:
+        if self._needs_executor:
+            return _ExecutorOp(self._bound.symbol)
         try:
             return runtime.cached_op(self._bound.symbol, {**self._flags, **self._forced}.items())
         except mx.MXNetError:
@@ -160,7 +171,7 @@ class Caller:
             self._kept[shapes] = self._make_op(), size
             while (
                 len(self._kept) > _MOST_KEPT
-                or sum(size for _, size in self._kept.values()) > _MOST_KEPT_BYTES
+                or sum(size for _, size in list(self._kept.values())) > _MOST_KEPT_BYTES
             ):
                 self._kept.popitem(last=False)
         self._kept.move_to_end(shapes)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import mxnet as mx
 import numpy as np
 
-from . import binding, runtime, storage, substitutes
+from . import binding, hazards, runtime, storage, substitutes
 from .calling import STATIC
 from .substitutes import Substitute
 
 _TWIN = "_subgraph_ext_twin"
+# 2.0's executors with gradients whose twins have answered, where MXNet would have recorded.
+unrecorded: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class Twin:
@@ -46,7 +50,9 @@ class Twin:
                 self.retired = True
             else:
                 states = self._source.list_auxiliary_states()
-                self._adopt(Substitute(verdict, self._arrays, self._flags, states))
+                self._adopt(
+                    Substitute(verdict, self._arrays, self._flags, states, not runtime.IS_V2)
+                )
         return not self.retired
 
     def _verdict(self) -> substitutes.Verdict:
@@ -89,11 +95,14 @@ class Twin:
             return None
         if self._shapes is None:
             self._shapes = self.substitute.caller.shapes_of(self._values)
-        with mx.autograd.pause():
-            outputs = self.substitute.run(self._values, self._shapes, original)
+        if mx.autograd.is_recording() or mx.autograd.is_training():
+            return None
+        outputs = self.substitute.run(self._values, self._shapes, original)
         if outputs is None:
             return None
         self.ran_last = True
+        if runtime.IS_V2 and self.trains:
+            unrecorded.add(executor)
         return deliver(runtime.as_list(outputs), executor)
 
 
@@ -105,17 +114,15 @@ def _is_alias(view: Any, array: Any, may_differ_in_shape: bool) -> bool:
 def _unrepeatable(symbol: Any) -> str | None:
     """A node that would not do the same a second time."""
     for node in binding.all_nodes(runtime.to_graph(symbol)):
-        draws = any(word in node.op for word in _DRAWING) or node.attrs.get("mode") == "always"
-        if draws or node.op == "Custom":
+        if hazards.draws(node) or node.op == "Custom":
             return node.name
     return None
 
 
-_DRAWING = (
-    "random", "sample", "shuffle", "_npi_uniform", "_npi_normal", "_npi_bernoulli", "_npi_choice",
-    "_npi_multinomial", "_npi_exponential", "_npi_gamma", "_npi_gumbel", "_npi_laplace",
-    "_npi_logistic", "_npi_pareto", "_npi_powerd", "_npi_rayleigh", "_npi_weibull",
-)  # fmt: skip
+@functools.cache
+def _cast() -> int | None:
+    """Its Python wrapper would take longer than a small model."""
+    return runtime.operator_handle("Cast").value
 
 
 def deliver(outputs: list[Any], executor: Any) -> list[Any]:
@@ -132,9 +139,12 @@ def deliver(outputs: list[Any], executor: Any) -> list[Any]:
     for source, target in zip(outputs, executor.outputs):
         if target.stype != "default":
             source.copyto(target)
-        elif source.size:
+        else:
             # Not copyto, which refuses a view of memory that once held an MKLDNN layout.
-            mx.nd.cast(source.as_nd_ndarray(), dtype=target.dtype, out=target)
+            dtype = runtime.dtype_name(target.dtype)
+            mx.nd._internal._imperative_invoke(
+                _cast(), [source], ["dtype"], [dtype], target, False, False
+            )
     return executor.outputs
 
 

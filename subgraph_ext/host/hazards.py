@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from ..backend import owner_name
-from ..graph import Graph, Node, Ref, dumps
+from ..graph import Graph, Node, Ref, dumps, loads
 from . import runtime
 
 # The operators of 1.9 whose output shapes depend on their inputs' values.
@@ -13,6 +15,42 @@ _DYNAMIC = {
     "_while_loop", "_cond", "_contrib_boolean_mask",
     "_npi_delete", "_npi_unique", "_npi_bincount", "_npx_nonzero",
 }  # fmt: skip
+_DRAWING = re.compile(
+    "random|sample|shuffle|_npi_(uniform|normal|bernoulli|choice|multinomial|exponential|gamma"
+    "|gumbel|laplace|logistic|pareto|powerd|rayleigh|weibull)"
+)
+
+
+def draws(node: Node) -> bool:
+    """Whether a node takes random numbers at inference."""
+    return bool(_DRAWING.search(node.op)) or node.attrs.get("mode") == "always"
+
+
+def drawing_order(symbol: Any) -> list[str]:
+    """The nodes that take random numbers, which share one stream."""
+
+    def walk(graph: Graph) -> Iterator[str]:
+        for node in graph.nodes:
+            if draws(node):
+                yield node.name
+            for inner in node.subgraphs:
+                yield from walk(inner)
+
+    text = runtime.to_json(symbol)
+    return list(walk(loads(text))) if _DRAWING.search(text) or '"always"' in text else []
+
+
+def forbids_static(node: Node) -> bool:
+    """A static CachedOp lets the readers of a loop or a nested graph run before it has finished."""
+    return node.op in (
+        "_CachedOp",
+        "_foreach",
+        "_while_loop",
+        "_cond",
+        "_npx_foreach",
+        "_npx_while_loop",
+        "_npx_cond",
+    )
 
 
 def _edits_input_shapes(node: Node) -> bool:

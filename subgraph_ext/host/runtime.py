@@ -62,6 +62,12 @@ def from_json(text: str) -> Any:
     return mx.sym.Symbol(handle)
 
 
+def operator_handle(name: str) -> ctypes.c_void_p:
+    handle = ctypes.c_void_p()
+    check_call(_LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle)))
+    return handle
+
+
 def bare_operator(creator: ctypes.c_void_p, attrs: Sequence[tuple[str, str]]) -> Any:
     """A symbol of one operator that has no inputs yet."""
     handle = ctypes.c_void_p()

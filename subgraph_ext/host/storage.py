@@ -8,6 +8,7 @@ another owner of the memory.
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterable
 from typing import Any
 
 from mxnet.base import _LIB, check_call
@@ -38,11 +39,22 @@ class Unseen:
     """What may have changed weights without raising their versions."""
 
     passes = 0
-    lent: set[int] = set()  # an entry may outlive its array, which costs the next there only time
+    # An entry may outlive its array, which costs the next one at that address only time.
+    lent: set[int] = set()
+    _trained: set[int] = set()
 
     @classmethod
     def note_pass(cls) -> None:
         cls.passes += 1
+
+    @classmethod
+    def note_states(cls, arrays: Iterable[Any]) -> None:
+        """An executor or a static CachedOp trains with these aux states."""
+        cls._trained.update(identity(array.handle) for array in arrays)
+
+    @classmethod
+    def was_trained(cls, array: Any) -> bool:
+        return identity(array.handle) in cls._trained
 
     @classmethod
     def note_loan(cls, handle: ctypes.c_void_p) -> None:

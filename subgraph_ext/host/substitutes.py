@@ -11,6 +11,7 @@ import contextlib
 import hashlib
 import re
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,11 +19,12 @@ from typing import Any
 
 import mxnet as mx
 
-from . import fidelity, inference, names, notices, runtime
+from . import fidelity, hazards, inference, names, notices, runtime
 from .calling import Caller, finished
 from .symbols import has_passes, optimize_symbol
 
 _MOST_GRAPHS, _MOST_SHAPES = 256, 4096
+_REST_FOR_LOSS = 30  # so that trying again costs at most a thirtieth
 _OPERATOR_NAME = re.compile(r'("op": "(?!null")[^"]*",\s*"name": )"[^"]*"')
 
 
@@ -105,6 +107,8 @@ def _compile(
         return Verdict(refusal=f"{type(error).__name__}: {inference.last_line(error)}")
     if result.refusal:
         return Verdict(refusal=result.refusal)
+    if hazards.drawing_order(result.symbol) != hazards.drawing_order(symbol):
+        return Verdict(refusal="its samplers would draw their numbers in another order")
     if lost := sorted(arrays.keys() - (set(result.symbol.list_inputs()) - result.changed.keys())):
         return Verdict(
             refusal=f"backend '{backend}' replaces the weight '{lost[0]}', and under this "
@@ -124,19 +128,31 @@ class Substitute:
         arrays: Mapping[str, Any],
         flags: Mapping[str, Any],
         states: Collection[str],
+        as_executor: bool = False,
     ) -> None:
         self.verdict = verdict
         self.weights = {**{name: arrays[name] for name in verdict.weights}, **verdict.added}
         self.order = verdict.symbol.list_inputs()
-        self.caller = Caller(verdict.symbol, self.weights, flags, states, lingers=True)
+        self.caller = Caller(verdict.symbol, self.weights, flags, states, True, as_executor)
         self._works: dict[Hashable, bool] = {}  # by shapes
+        self._calls, self._rests_until = 0, 0.0
 
     def run(self, values: Sequence[Any], shapes: Hashable, original: Callable[[], Any]) -> Any:
         """The outputs; None if the original is to answer."""
+        if self._rests():
+            return None
         works = self._works.get(shapes)
         if works is None:
             return self._try(values, shapes, original)
         return self.caller.run(values, shapes) if works else None
+
+    def _rests(self) -> bool:
+        """Weights that change between most calls cost more to pack than packing saves."""
+        self._calls += 1
+        if self._calls % 4 == 0 and (loss := self.caller.take_loss()):
+            self._rests_until = time.monotonic() + _REST_FOR_LOSS * loss
+            self.verdict.tell("its weights change too often, for as long as they do")
+        return time.monotonic() < self._rests_until
 
     def _try(self, values: Sequence[Any], shapes: Hashable, original: Callable[[], Any]) -> Any:
         if len(self._works) == _MOST_SHAPES:

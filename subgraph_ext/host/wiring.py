@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import json
 from typing import Any
 
 import mxnet as mx
-from mxnet.base import _LIB, check_call
 
 from . import runtime
 
@@ -38,8 +36,7 @@ def _check_document(document: Any) -> None:
 @functools.lru_cache(maxsize=256)
 def _input_count(op: str, attrs: tuple[tuple[str, str], ...]) -> int:
     """Composed with nothing, an operator makes a variable for each input."""
-    creator = ctypes.c_void_p()
-    check_call(_LIB.NNGetOpHandle(op.encode(), ctypes.byref(creator)))
+    creator = runtime.operator_handle(op)
     try:
         symbol = runtime.bare_operator(creator, attrs)
         symbol._compose(name="node")

@@ -36,6 +36,9 @@ class WatchedWeights(NamedTuple):
     names: list[str]
     binding: native.Binding
 
+    def take_loss(self) -> float:
+        return self.binding.take_loss()
+
 
 def watch_weights(node: Node, arrays: Mapping[str, Any]) -> WatchedWeights | None:
     """Lets the node trust its weights' versions, where it would otherwise hash them."""

@@ -360,3 +360,105 @@ def test_two_variables_of_one_name(classic, variable):
         with pytest.warns(RuntimeWarning, match="different arrays"):
             outputs = product.bind(mx.cpu(), [x, x + 1]).forward()
         assert_close(outputs, x.asnumpy() @ (x.asnumpy() + 1))
+
+
+def as_block(model):
+    block = model.block()
+    block.hybridize()
+    return block
+
+
+@pytest.mark.parametrize("way", ["block", "executor", "optimize_for"])
+def test_a_region_waits_for_the_loop_that_it_reads(classic, monkeypatch, way):
+    b = Builder()
+    rows, _ = sym.contrib.foreach(
+        lambda row, state: (sym.arctan(row + state[0]), [row * state[0]]),
+        b.dense(b.input((3, 4)), 4),
+        [sym.ones((4,))],
+    )
+    model = b.model(sym.FullyConnected(rows, b.weight((5, 4)), num_hidden=5, no_bias=True))
+    inputs = [sample(3, 4, seed=seed) for seed in range(40)]
+    block = as_block(model)
+    expected, before = [block(x).asnumpy() for x in inputs], native_calls()
+    if way == "optimize_for":
+        block.optimize_for(inputs[0], backend="onednn_ext")
+    else:
+        monkeypatch.setenv(VARIABLE, "onednn_ext")
+    executor = bind(model.symbol, model.arrays, grad_req="null")
+    run = (lambda x: executor.forward(x0=x)[0]) if way == "executor" else block
+    assert_close([run(x).asnumpy() for x in inputs], expected)
+    assert native_calls() >= before + 80
+
+
+def test_seeded_samplers_draw_the_same_numbers(classic, monkeypatch, recwarn):
+    b = Builder()
+    x = b.input((2, 4))
+    hidden = b.dense(x, 4)
+    first = sym.random.normal_like(hidden)
+    y = b.dense(first, 4) + sym.random.uniform_like(x) * hidden + sym.random.normal(shape=(2, 4))
+    model = b.model(y)
+    block, answers = as_block(model), []
+    for backend in ("NONE", "onednn_ext"):
+        monkeypatch.setenv(VARIABLE, backend)
+        mx.random.seed(3)
+        answers.append(block(model.samples["x0"]).asnumpy())
+    assert_close(*answers)
+
+
+@only_v1  # 2.0's layers refuse the arrays of a Custom operator
+def test_a_custom_operator_keeps_its_life_and_may_call_a_block():
+    python(
+        """
+        import mxnet as mx, numpy as np
+        from helpers import *
+        mx.npx.reset_np()
+        inner = mx.gluon.nn.HybridSequential()
+        inner.add(mx.gluon.nn.Dense(3, in_units=3), mx.gluon.nn.BatchNorm(in_channels=3))
+        inner.initialize()
+        inner.hybridize(static_alloc=True)
+
+        class Counter(mx.operator.CustomOp):
+            calls = 0
+            def forward(self, is_train, req, in_data, out_data, aux):
+                self.calls += 1
+                self.assign(out_data[0], req[0], inner(in_data[0]) * 0 + self.calls)
+
+        @mx.operator.register("counter")
+        class Described(mx.operator.CustomOpProp):
+            def create_operator(self, *unused):
+                return Counter()
+
+        with mx.autograd.record():
+            y = inner(sample(2, 3))
+        y.backward()
+        x = mx.sym.var("x")
+        outer = mx.gluon.SymbolBlock(mx.sym.Custom(mx.sym.dot(x, x), op_type="counter"), [x])
+        assert [outer(sample(3, 3)).asnumpy().max() for _ in range(3)] == [1, 1, 1]
+        assert native_calls() == 6
+        """,
+        MXNET_SUBGRAPH_BACKEND="onednn_ext",
+        timeout=60,
+    )
+
+
+def test_weights_that_change_on_every_call_go_back_to_mxnet(variable):
+    net, x = mx.gluon.nn.Dense(1024, in_units=1024, use_bias=False), sample(1, 1024)
+    net.initialize(mx.init.Zero())
+    net.hybridize()
+    before = native_calls()
+    with pytest.warns(RuntimeWarning, match="change too often"):
+        for value in range(1, 300):
+            net.weight.data()[0, 0] = value
+            assert net(x).asnumpy()[0, 0] == pytest.approx(value * x.asnumpy()[0, 0])
+    assert 4 < native_calls() - before < 299
+
+
+@only_v2
+def test_backward_from_an_executors_outputs(classic, variable):
+    x = sym.var("x")
+    arrays = {"x": mx.nd.ones((2, 2))}
+    executor = bind(sym.dot(x, x), arrays, args_grad={"x": mx.nd.zeros((2, 2))})
+    before = native_calls()
+    executor.forward()[0].backward()
+    assert native_calls() == before + 1
+    assert executor.arg_dict["x"].grad.asnumpy().tolist() == [[4, 4], [4, 4]]

@@ -47,6 +47,14 @@ def in_a_bulk(array):
         array += 1
 
 
+def as_a_gradient(array):
+    other = nd.ones(array.shape)
+    mx.autograd.mark_variables([other], [array])
+    with mx.autograd.record():
+        y = other * 2
+    y.backward()
+
+
 WRITES = {
     "view": lambda a: a.reshape(-1)[2:5].__setitem__(slice(None), 7),
     "detached": lambda a: a.detach().__iadd__(1),
@@ -60,6 +68,7 @@ WRITES = {
     "bulk": in_a_bulk,
     "np_out": lambda a: mx.np.add(a.as_np_ndarray(), 1, out=a.as_np_ndarray()),
     "np_shuffle": lambda a: (mx.random.seed(1), mx.np.random.shuffle(a.as_np_ndarray())),
+    "gradient": as_a_gradient,
     "graph_out": lambda a: nd.CachedOp(mx.sym.var("x") + 1)(nd.ones(a.shape), out=a),
 }
 

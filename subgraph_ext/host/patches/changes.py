@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import mxnet as mx
 from mxnet.base import _LIB
+from mxnet.executor import Executor
+from mxnet.gluon import HybridBlock
 
+from .. import blocks
 from ..storage import Unseen
 from .declare import Patches
 
@@ -27,6 +31,32 @@ def _pass(original: Any, *args: Any) -> int:
     """Executors and static CachedOps write aux states without telling the engine."""
     Unseen.note_pass()
     return original(*args)
+
+
+@patch(Executor, "forward")
+def _train_executor(original: Any, executor: Any, /, is_train: bool = False, **kwargs: Any) -> Any:
+    """These are the states that it writes."""
+    if is_train:
+        Unseen.note_states(each for each in executor.aux_arrays or () if each is not None)
+    return original(executor, is_train, **kwargs)
+
+
+@patch(Executor, "backward", host=1)
+def _differentiate(original: Any, executor: Any, *args: Any, **kwargs: Any) -> Any:
+    """The same."""
+    Unseen.note_states(executor.aux_arrays or ())
+    return original(executor, *args, **kwargs)
+
+
+@patch(HybridBlock, "_call_cached_op")
+def _train_block(original: Any, block: Any, *args: Any) -> Any:
+    """The same. Aux states have no gradients."""
+    outputs = original(block, *args)
+    if ("static_alloc", True) in block._flags and mx.autograd.is_training():
+        for param in blocks.trained_params(block):
+            if param.grad_req == "null":
+                Unseen.note_states(param._data)
+    return outputs
 
 
 @patch(_LIB, "MXNDArrayToDLPack")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import mxnet as mx
 from mxnet.executor import Executor
 from mxnet.symbol import Symbol
 
-from .. import executors, hazards, names, notices, reshaping, substitutes
+from .. import executors, hazards, names, notices, reshaping, runtime, substitutes
 from ..executors import Twin
 from .declare import Patches, arguments
 
@@ -99,6 +100,20 @@ def _backward(original: Any, executor: Any, *args: Any, **kwargs: Any) -> Any:
         twin.retired = True
         _host_forward(executor, False)
     return original(executor, *args, **kwargs)
+
+
+@patch(mx.nd.NDArray, "backward", host=2)
+@patch(mx.autograd, "backward", "grad", host=2)
+def _backward_from_outputs(original: Any, heads: Any, *args: Any, **kwargs: Any) -> Any:
+    """The same where a program goes round the executor."""
+    for executor in list(executors.unrecorded):
+        twin, given = executors.twin_of(executor), runtime.as_list(heads)
+        if twin and twin.ran_last and set(map(id, given)) & set(map(id, executor.outputs)):
+            twin.retired, stale = True, executor.outputs
+            recorded = dict(zip(map(id, stale), _host_forward(executor, False)))
+            given = [recorded.get(id(head), head) for head in given]
+            heads = given if isinstance(heads, (list, tuple)) else given[0]
+    return original(heads, *args, **kwargs)
 
 
 @patch(Executor, "get_optimized_symbol")

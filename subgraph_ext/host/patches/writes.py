@@ -72,6 +72,13 @@ def _pull(position: int, original: Any, *args: Any) -> int:
     return original(*args)
 
 
+@patch(_LIB, "MXAutogradMarkVariables")
+def _mark(original: Any, count: Any, variables: Any, requests: Any, gradients: Any) -> int:
+    """Gradient buffers."""
+    frozen.refuse_writes(gradients[: getattr(count, "value", count)])
+    return original(count, variables, requests, gradients)
+
+
 for _name, _at in {"PullWithSparse": 3, "PullRowSparse": 3, "PushPull": 6, "Broadcast": 6}.items():
     patch(_LIB, f"MXKVStore{_name}", f"MXKVStore{_name}Ex")(functools.partial(_pull, _at))
 
@@ -162,3 +169,18 @@ def _train_executor(original: Any, executor: Any, /, is_train: bool = False, **k
     if is_train and any(frozen.holds(each.handle) for each in executor.aux_arrays or ()):
         _refuse([executor.aux_dict[name] for name in _edited_states(executor._symbol, True)])
     return original(executor, is_train, **kwargs)
+
+
+@patch(mx.executor.Executor, "backward", host=1)
+def _differentiate(original: Any, executor: Any, *args: Any, **kwargs: Any) -> Any:
+    """Its gradient buffers."""
+    _refuse(executor.grad_arrays)
+    return original(executor, *args, **kwargs)
+
+
+@patch(mx.nd.NDArray, "__setstate__")
+def _restore(original: Any, array: Any, state: Any) -> None:
+    """It would give the array other memory."""
+    if array.handle is not None:
+        _refuse(array)
+    original(array, state)

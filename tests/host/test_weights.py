@@ -140,7 +140,7 @@ def test_statistics_that_a_static_block_trained_are_seen(monkeypatch, way):
 
 
 def test_statistics_that_an_executor_trained_are_seen(classic, monkeypatch):
-    def run():
+    def run(settle):
         b = Builder()
         model = b.model(b.batch_norm(b.conv(b.input((4, 3, 6, 6)) + 2), momentum=0.1))
         grads = {"x0": nd.zeros((4, 3, 6, 6))}
@@ -148,11 +148,12 @@ def test_statistics_that_an_executor_trained_are_seen(classic, monkeypatch):
         for _ in range(2):
             answers += numpy_of(executor.forward())
             executor.backward(executor.forward(is_train=True)[0] * 1)
+            settle()
         return answers
 
-    expected = run()
+    expected = run(nd.waitall)  # MXNet's own inference can overtake the backward pass
     monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "onednn_ext")
-    assert_close(run(), expected)
+    assert_close(run(lambda: None), expected)
     assert not np.allclose(*expected)
 
 

@@ -13,11 +13,12 @@ from typing import Any
 import mxnet as mx
 from mxnet.base import _LIB
 
-from . import binding, hazards, inference, names, runtime
+from . import binding, hazards, inference, names, outline, runtime
 
 # Without both, MXNet serialises each region's graph on every call.
 STATIC = {"static_alloc": True, "static_shape": True}
 _MOST_SHAPES, _MOST_KEPT, _MOST_KEPT_BYTES = 4096, 64, 128 << 20
+_SHAPES_BEFORE_OUTLINE = 3
 # Taken before any patch: host/patches imports this module.
 _host_bind: Any = getattr(mx.sym.Symbol, "bind", None)
 
@@ -77,6 +78,7 @@ class Caller:
         as_executor: bool = False,
     ) -> None:
         self._bound = binding.Bound(symbol, weights, states, lingers)
+        self._symbol = self._bound.symbol
         self._names = symbol.list_inputs()
         self._inputs = [at for at, name in enumerate(self._names) if name not in weights]
         self._flags = {
@@ -127,7 +129,7 @@ class Caller:
         if self._needs_executor:
             return _ExecutorOp(self._bound.symbol)
         try:
-            return runtime.cached_op(self._bound.symbol, {**self._flags, **self._forced}.items())
+            return runtime.cached_op(self._symbol, {**self._flags, **self._forced}.items())
         except mx.MXNetError:
             if runtime.IS_V2:
                 raise
@@ -138,6 +140,9 @@ class Caller:
             return self._general(*values)
         if shapes in self._seen:
             return self._op_for(values, shapes)(*values)
+        if len(self._seen) == _SHAPES_BEFORE_OUTLINE and self._bound.is_whole:
+            self._symbol = outline.outlined(self._bound.symbol)
+            self._general = self._make_op()
         is_proven = self._bound.is_whole or self._seen
         outputs = self._general(*values) if is_proven else self._first_call(values)
         if len(self._seen) == _MOST_SHAPES:
@@ -165,7 +170,10 @@ class Caller:
     def _op_for(self, values: Sequence[Any], shapes: Hashable) -> Any:
         if shapes not in self._kept:
             size = self._held_bytes(values)
-            if size > _MOST_KEPT_BYTES // 4:
+            # A loop over more shapes than are kept would make an op on every call, and planning an
+            # outline again costs less than that.
+            is_full = len(self._kept) == _MOST_KEPT and self._symbol is not self._bound.symbol
+            if is_full or size > _MOST_KEPT_BYTES // 4:
                 self._general_shapes = shapes
                 return self._general
             self._kept[shapes] = self._make_op(), size

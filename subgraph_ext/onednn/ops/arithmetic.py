@@ -100,7 +100,9 @@ def combine(op: Lowering, fn: Any, dtype: str, x: Step, y: Step | float) -> Step
     if dtype == "float32" and not fn.endswith("mod"):
         if isinstance(y, Step):
             return op.apply(x, Link(fn, operand=y))
-        return op.apply(x, Link("square") if (fn, y) == ("pow", 2) else Link(fn, float(y)))
+        if fn == "pow" and y in (2, 3):  # a product is vector code, and a power is not
+            return op.apply(x, Link("square"), *[Link("mul", operand=x)] * (y == 3))
+        return op.apply(x, Link(fn, float(y)))
     if fn.endswith("pow"):
         raise Refusal("it takes a power of integers")
     other = y if isinstance(y, Step) else literal(op, y, dtype)

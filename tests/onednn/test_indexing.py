@@ -120,6 +120,15 @@ def test_the_divisions_that_end_a_process_in_mxnet():
         answer(x / y, x=least, y=np.int64([0]))
 
 
+def test_a_remainder_of_floats_is_exact():
+    random = np.random.default_rng(0)
+    left, right = np.float32(
+        random.standard_normal((2, 5000)) * 10.0 ** random.integers(-5, 6, (2, 5000))
+    )
+    left[:4], right[2:8] = (np.inf, np.nan, -3, 3), (np.inf, -np.inf, 0, np.nan, 1e-45, 3e38)
+    assert_as_mxnet([x % y, x % 3, -7 % y], x=left, y=right)
+
+
 def test_a_level_of_a_feature_pyramid_is_exact_at_powers_of_two():
     powers = np.arange(-20, 21)
     assert answer(sym.floor(sym.log2(x)), x=np.float32(2.0**powers)) == powers.tolist()

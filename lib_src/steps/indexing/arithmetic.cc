@@ -60,6 +60,13 @@ i64 calculated(i64 a, i64 b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// std::fmod, which is slow. While the quotient is small, no step of this rounds.
+float truncated_remainder(float a, float b) {
+  const double quotient = static_cast<double>(a) / b;
+  if (!(std::fabs(quotient) < 0x1p24) || std::isinf(b)) return std::fmod(a, b);
+  return static_cast<float>(a - static_cast<std::int32_t>(quotient) * static_cast<double>(b));
+}
+
 template <Function F>
 float calculated(float a, float b) {
   if constexpr (F == Function::log2) return std::log2(a);
@@ -71,7 +78,7 @@ float calculated(float a, float b) {
   if constexpr (F == Function::round_down)
     return a - std::floor(a) <= std::ceil(a) - a ? std::floor(a) : std::ceil(a);
   if constexpr (F == Function::round_even) return std::rint(a);
-  const float rest = b == 0 ? 0 : std::fmod(a, b);
+  const float rest = b == 0 ? 0 : truncated_remainder(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 

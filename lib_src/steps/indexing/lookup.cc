@@ -53,6 +53,10 @@ struct Indices {
   }
 
   i64 within(const char* data, i64 at, i64 size, Mode mode) const {
+    if (tensor.type.dtype == kFloat32) {  // the common case, without a call
+      const double given = number(data, at);
+      if (given >= 0 && given <= static_cast<double>(size - 1)) return static_cast<i64>(given);
+    }
     const i64 index = read(data, at);
     if (mode == Mode::wrap) return (index % size + size) % size;
     if (mode == Mode::raise) checked(data, at, 0, size);
@@ -197,7 +201,8 @@ Tensor build_gather_nd(const Step& step, Builder& builder) {
     for (i64 axis = 0; axis < axes; ++axis) {
       const i64 size = data.dims[axis];
       const double index = indices.checked(given, axis * count + at, -size, size);
-      offset += static_cast<i64>(index + static_cast<double>(size)) % size * data.strides[axis];
+      const i64 place = static_cast<i64>(index < 0 ? index + static_cast<double>(size) : index);
+      offset += (place < size ? place : 0) * data.strides[axis];  // a tiny fraction rounds up
     }
     return offset;
   });

@@ -154,6 +154,22 @@ def test_live_statistics_that_move_far_from_zero_are_followed():
         assert_close(optimized.run(), (np.float64(b.samples["x0"]) - mean) / 0.037 + 0.25)
 
 
+@pytest.mark.parametrize("before", [lambda b, x: x, copying], ids=["alone", "after_a_layer"])
+@pytest.mark.parametrize("name", ["InstanceNorm", "GroupNorm"])
+def test_a_mean_that_is_computed_far_from_zero_keeps_its_digits(name, before):
+    b = Builder()
+    x = b.input(FAR, MEAN + 0.02 * np.random.default_rng(0).standard_normal(FAR))
+    gamma, beta = b.weight((16,), "gamma"), b.weight((16,), "beta")
+    b.params[gamma.name][:], b.params[beta.name][:] = 1, 0
+    groups = {"num_groups": 16} if name == "GroupNorm" else {}
+    model = b.model(getattr(sym, name)(before(b, x), gamma, beta, eps=1e-5, **groups))
+    optimized, _ = model.optimized("onednn_ext", {})
+    assert ops(optimized.symbol) == ["_onednn_ext"]
+    exact = np.float64(b.samples["x0"])
+    exact -= exact.mean((2, 3), keepdims=True)
+    assert_close(optimized.run(), exact / np.sqrt(exact.var((2, 3), keepdims=True) + 1e-5))
+
+
 def test_a_gate_far_from_zero_shifts_before_it_scales():
     b = Builder()
     x = b.input((50,), 1000 + np.linspace(0, 0.1, 50))

@@ -108,16 +108,42 @@ i64 read_index(const char* elements, i64 offset) {
 
 struct Cast {
   DType dtype;
+  bool lossless;
 
   void declare(Fields& field) {
     Fields::Names names;
     for (int code = 0; size_of(code); ++code) names.push_back(dtype_name(code));
     field("dtype", dtype, names);
+    field("lossless", lossless);
   }
 };
 
 DType cast_dtype(const Step& step, const Inputs&, int) { return step.as<Cast>().dtype; }
 Dims cast_shape(const Step&, const Inputs& inputs) { return inputs[0]; }
+
+template <class From>
+long double read_exactly(const char* elements, i64 offset) {
+  return number(reinterpret_cast<const From*>(elements)[offset]);
+}
+
+void emit_check(Builder& builder, const Tensor& from, const Tensor& to, const std::string& name) {
+  const DType given = from.type.dtype, wanted = to.type.dtype;
+  const std::string problem = text("input '", name, "' is ", dtype_name(given),
+                                   ", but was compiled as ", dtype_name(wanted));
+  require(given == kFloat32 || given == kInt32 || given == kInt64 || given == kBool, problem);
+  const auto reader = [](auto element) { return &read_exactly<decltype(element)>; };
+  const auto before = with_dtype(given, reader), after = with_dtype(wanted, reader);
+  const i64 count = elements(from.dims);
+  Operation operation("check cast");
+  operation.cost(4.0 * count).tasks(count).reads(from).reads(to);
+  builder.emit(operation, [=](const Frame& frame, Range some) {
+    for (i64 i = some.begin; i < some.end; ++i) {
+      const auto value = before(frame.read<char>(from), offset_of(i, from.dims, from.strides));
+      if (value != after(frame.read<char>(to), offset_of(i, to.dims, to.strides)))
+        fail(problem, ", which cannot hold ", static_cast<double>(value));
+    }
+  });
+}
 
 Tensor build_cast(const Step& step, Builder& builder) {
   const Tensor input = builder.strided(step.input(0));
@@ -125,6 +151,7 @@ Tensor build_cast(const Step& step, Builder& builder) {
   if (input.type.dtype == dtype) return mapped(builder, input, step.post);
   const Tensor result = builder.result(memory_order(input), {dtype});
   emit_cast(builder, input, result);
+  if (step.as<Cast>().lossless) emit_check(builder, input, result, step.label);
   return apply_links(builder, result, step.post);
 }
 

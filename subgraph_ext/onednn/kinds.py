@@ -153,9 +153,12 @@ class Map(Computes):
 
 @dataclass(frozen=True)
 class Cast(Kind):
+    """A lossless one takes float32, int32, int64 or bool, and refuses a value that would change."""
+
     keeps_rank = True
 
     dtype: Literal["float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"]
+    lossless: bool = False
 
     def result_dtype(self, dtypes: Sequence[str | None], result: int) -> str | None:
         return self.dtype

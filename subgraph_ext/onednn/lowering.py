@@ -115,6 +115,7 @@ class Operator:
     heavy: bool  # worth a region of its own
     dtypes: tuple[str, ...]  # of its inputs and outputs
     integer_inputs: tuple[int, ...]  # positions that may hold indices or masks
+    moves: bool  # it only rearranges elements
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -125,11 +126,12 @@ def operator(
     heavy: bool = False,
     dtypes: tuple[str, ...] = FLOAT32,
     integer_inputs: tuple[int, ...] = (),
+    moves: bool = False,
 ) -> Callable[[Any], Any]:
     """Registers a function. Its docstring is the entry under "Limits" in docs/operators.md."""
 
     def register(lower: Callable[[Lowering], Any]) -> Callable[[Lowering], Any]:
-        entry = Operator(names, lower, heavy, dtypes, integer_inputs)
+        entry = Operator(names, lower, heavy, dtypes, integer_inputs, moves)
         OPERATORS.update(dict.fromkeys(names, entry))
         return lower
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from .. import Compiled, Node, Ref, Region, native
 from . import passes
-from .kinds import Frozen, Input, Result
+from .kinds import Cast, Frozen, Input, Result
 from .lowering import lower_node
 from .steps import ALL_CHAINS, Link, Program, Shared, Step
+from .whole_numbers import convertible_inputs
 
 FORMAT = 2
 _ALIGNMENT = 16  # floats
@@ -46,6 +47,10 @@ def compile_region(region: Region, options: Mapping[str, Any]) -> Compiled:
     values = {ref: leaf(ref, region.constants) for ref in region.inputs}
     leaves = list(values.values())
     known = Shared()
+    for ref in filter(convertible_inputs(region).__contains__, region.inputs):
+        dtype: Any = ref.dtype or "float32"
+        values[ref] = known.make(Cast(dtype, lossless=True), [values[ref]], ())
+        values[ref].nodes = (ref.node.name,)
     for node in region.nodes:
         outputs = lower_node(node, [values[ref] for ref in node.inputs], known)
         values.update({Ref(node, index): step for index, step in enumerate(outputs)})

@@ -127,3 +127,22 @@ def test_integers_where_a_step_needs_floats_are_refused_by_name():
 def test_a_function_of_floats_leaves_integers_to_mxnet():
     report = subgraph_ext.explain(model_of([sym.tanh(x)], x=np.int32([1])), select="all")
     assert "int32, not float32" in report["left"][0]["reason"]
+
+
+@pytest.mark.parametrize("sample", ["float32", "int32"])
+def test_ids_that_are_compared_and_added_to_may_come_in_another_dtype(classic, sample):
+    table, ids = np.arange(40, dtype="f").reshape(10, 4), np.array([[0, 3, 7], [2, 0, 1]])
+    rows = sym.Embedding(sym.clip(x + 1, 0, 9), sym.var("w"), input_dim=10, output_dim=4)
+    mask = sym.cast(sym.expand_dims(x != 0, -1), "float32")
+    y, params = sym.broadcast_mul(rows, mask), {"w": table}
+    fast = subgraph_ext.optimize(y, ids.astype(sample), params=params)
+    assert not subgraph_ext.explain(y, ids.astype(sample), params=params)["left"]
+    for dtype in ("float32", "int32", "int64"):
+        assert_close(fast(mx.nd.array(ids, dtype=dtype)), table[ids + 1] * (ids != 0)[..., None])
+    odd = np.full((2, 3), 0.5, "f") if sample == "int32" else np.full((2, 3), PAST_FLOATS, "i")
+    with pytest.raises(mx.MXNetError, match=f"compiled as {sample}, which cannot hold"):
+        fast(mx.nd.array(odd, dtype=odd.dtype)).wait_to_read()
+    halved = sym.Embedding(x / 2, sym.var("w"), input_dim=10, output_dim=4)
+    fast = subgraph_ext.optimize(halved, ids.astype("f"), params=params)
+    with pytest.raises(mx.MXNetError, match="is int32, but was compiled as float32"):
+        fast(mx.nd.array(ids, dtype="int32")).wait_to_read()

@@ -81,7 +81,7 @@ def hard_sigmoid(op: Lowering) -> Step:
     return op.apply(op.x, scale, shift, Link("clip", 0.0, 1.0))
 
 
-@operator("_copy", "_np_copy", "_npi_copy", "BlockGrad", dtypes=FLOAT32_OR_INTEGER)
+@operator("_copy", "_np_copy", "_npi_copy", "BlockGrad", dtypes=FLOAT32_OR_INTEGER, moves=True)
 def identity(op: Lowering) -> Step:
     """Removed."""
     return op.x

@@ -16,7 +16,7 @@ from ..steps import Step
 _NUMPY_CODES = {0: ZERO, -2: KEEP, -3: DROP, -4: REST, -5: MERGE, -6: SPLIT}
 _MAX_PARTS = 2**16
 
-moves = functools.partial(operator, dtypes=FLOAT32_OR_INTEGER)
+moves = functools.partial(operator, dtypes=FLOAT32_OR_INTEGER, moves=True)
 
 
 def sliced(op: Lowering, x: Step, ranges: Iterable[tuple[int, Any, Any, Any]]) -> Step:

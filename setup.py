@@ -30,6 +30,7 @@ STARTUP_FILE = "subgraph_ext.pth"
 STARTUP_LINE = "import subgraph_ext._startup; subgraph_ext._startup.automatic()\n"
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fopenmp", "-fvisibility=hidden", "-Wall", "-Wextra"]
 KERNEL_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno"]
+DETECTION_FLAGS = ["-ffp-contract=off"]  # an overlap at its threshold must round as MXNet's does
 INSTRUCTION_SETS = {
     "baseline": [],
     "avx2": ["-mavx2", "-mfma"],
@@ -84,7 +85,11 @@ class BuildLibrary(build_ext):
             (SOURCES / "kernels/kernels.cc", [*KERNEL_FLAGS, *flags, f"-DSX_ISA={name}"])
             for name, flags in INSTRUCTION_SETS.items()
         ]
-        jobs += [(Path(path), []) for path in ext.sources if "kernels/" not in path]
+        jobs += [
+            (Path(path), DETECTION_FLAGS if "detection/" in path else [])
+            for path in ext.sources
+            if "kernels/" not in path
+        ]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             objects = list(pool.map(lambda job: self.compile(*job, include), jobs))
         run_compiler([

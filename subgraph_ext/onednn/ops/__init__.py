@@ -2,6 +2,7 @@
 
 from . import (
     arithmetic,
+    boxes,
     elementwise,
     images,
     indexing,
@@ -9,12 +10,14 @@ from . import (
     matmul,
     normalize,
     pooling,
+    sampling,
     shapes,
     sources,
 )
 
 __all__ = [
     "arithmetic",
+    "boxes",
     "elementwise",
     "images",
     "indexing",
@@ -22,6 +25,7 @@ __all__ = [
     "matmul",
     "normalize",
     "pooling",
+    "sampling",
     "shapes",
     "sources",
 ]

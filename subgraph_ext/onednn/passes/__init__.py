@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from ..steps import Program, Step
-from . import activations, attention, blocks, folding, fusion, reordering
+from . import activations, attention, blocks, detection, folding, fusion, reordering
 
 
 def _each_step(rule: Callable[[Program, Step], None]) -> Callable[[Program], None]:
@@ -16,6 +16,7 @@ def _each_step(rule: Callable[[Program, Step], None]) -> Callable[[Program], Non
 PASSES = (
     _each_step(activations.recognise_gate),
     _each_step(attention.drop_round_trip),
+    _each_step(detection.stop_suppressing_early),
     _each_step(reordering.sink_transpose),
     _each_step(folding.fold_padding),
     folding.fold_scales_and_shifts,

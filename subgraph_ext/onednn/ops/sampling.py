@@ -1,0 +1,141 @@
+"""Operators that read images at computed places: regions, deformed filters and grids."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ... import Refusal
+from ..kinds import INFER, KEEP, Conv, Integers
+from ..lowering import Lowering, operator
+from ..steps import Step
+from .boxes import Unfused, at_least
+from .layers import per_axis
+
+_MAX_SAMPLES = 1024  # as in lib_src/steps/detection/regions.cc
+
+
+class Images(Unfused, in_plans=False):
+    rank = 4
+
+
+@dataclass(frozen=True)
+class RegionPool(Images):
+    """Bins in different `groups` read different channels. Without `samples`, one to a pixel."""
+
+    mode: Literal["align", "max", "mean"]
+    scale: float
+    size: Integers = ()
+    groups: Integers = ()
+    channels: int | None = None
+    samples: int | None = None
+    centred: bool = False
+
+
+@dataclass(frozen=True)
+class DeformedPatches(Images):
+    """What a filter sees at each position, as channels in the order (group, tap, channel)."""
+
+    groups: int
+    offset_groups: int
+    kernel: Integers = ()
+    stride: Integers = ()
+    dilation: Integers = ()
+    pad: Integers = ()
+
+
+class GridSample(Images):
+    pass
+
+
+@dataclass(frozen=True)
+class MakeGrid(Images):
+    """From affine matrices where it has a `size`, else from a flow."""
+
+    size: Integers = ()
+
+
+def _size(op: Lowering, key: str) -> tuple[int, ...]:
+    size = per_axis(op, key, 2, 0)
+    if min(size) < 1:
+        raise Refusal(f"its attribute {key} is not a height and a width")
+    return size
+
+
+@operator("_contrib_ROIAlign", heavy=True)
+def roi_align(op: Lowering) -> Step:
+    """`sample_ratio` up to 1024. A region whose image index is out of range gives zeros, where
+    MXNet's CPU leaves the result unwritten or reads out of bounds."""
+    size, samples = _size(op, "pooled_size"), op.integer("sample_ratio", -1)
+    if samples > _MAX_SAMPLES:
+        raise Refusal(f"its sample_ratio is above {_MAX_SAMPLES}")
+    pool = RegionPool(
+        mode="align",
+        scale=op.number("spatial_scale"),
+        size=size,
+        groups=size if op.flag("position_sensitive") else (1, 1),
+        samples=samples if samples > 0 else None,
+        centred=op.flag("aligned"),
+    )
+    return op.step(pool, *op.inputs)
+
+
+@operator("ROIPooling", heavy=True)
+def roi_pooling(op: Lowering) -> Step:
+    pool = RegionPool("max", op.number("spatial_scale"), _size(op, "pooled_size"), (1, 1))
+    return op.step(pool, *op.inputs)
+
+
+@operator("_contrib_PSROIPooling", heavy=True)
+def psroi_pooling(op: Lowering) -> Step:
+    """A region whose image index is out of range gives zeros."""
+    size = at_least(op, "pooled_size", 1)
+    pool = RegionPool(
+        mode="mean",
+        scale=op.number("spatial_scale"),
+        size=(size, size),
+        groups=(at_least(op, "group_size", 0, 0) or size,) * 2,
+        channels=at_least(op, "output_dim", 1),
+    )
+    return op.step(pool, *op.inputs)
+
+
+@operator(
+    "_contrib_DeformableConvolution",
+    "_contrib_ModulatedDeformableConvolution",
+    "_npx_deformable_convolution",
+    "_npx_modulated_deformable_convolution",
+    heavy=True,
+)
+def deformable_convolution(op: Lowering) -> Step:
+    """2-D, channels first, with groups and deformable groups."""
+    op.choice("layout", (None, "NCHW"), None)
+    op.ignore("im2col_step")
+    x, offsets, *rest = op.inputs
+    mask = rest.pop(0) if "modulated" in op.node.op.lower() else None
+    patches = DeformedPatches(
+        groups=at_least(op, "num_group", 1, 1),
+        offset_groups=at_least(op, "num_deformable_group", 1, 1),
+        kernel=_size(op, "kernel"),
+        stride=per_axis(op, "stride", 2, 1),
+        dilation=per_axis(op, "dilate", 2, 1),
+        pad=per_axis(op, "pad", 2, 0),
+    )
+    weight = op.reshape(op.transpose(rest[0], 0, 2, 3, 1), KEEP, INFER, 1, 1)
+    bias = None if op.flag("no_bias") else rest[1]
+    ones, zeros = (1, 1), (0, 0)
+    conv = Conv(op.integer("num_filter"), patches.groups, ones, ones, ones, zeros, zeros)
+    return op.step(conv, op.step(patches, x, offsets, mask), weight, bias, None)
+
+
+@operator("BilinearSampler", heavy=True)
+def bilinear_sampler(op: Lowering) -> Step:
+    return op.step(GridSample(), *op.inputs)
+
+
+@operator("GridGenerator")
+def grid_generator(op: Lowering) -> Step:
+    """affine and warp."""
+    op.ignore("target_shape")
+    affine = op.choice("transform_type", ("affine", "warp")) == "affine"
+    return op.step(MakeGrid(_size(op, "target_shape") if affine else ()), op.x)

@@ -109,17 +109,23 @@ i64 read_index(const char* elements, i64 offset) {
 struct Cast {
   DType dtype;
   bool lossless;
+  bool promotes;  // stands for NumPy's promotion among integers, which a float would not undergo
 
   void declare(Fields& field) {
     Fields::Names names;
     for (int code = 0; size_of(code); ++code) names.push_back(dtype_name(code));
     field("dtype", dtype, names);
     field("lossless", lossless);
+    field("promotes", promotes);
   }
 };
 
 DType cast_dtype(const Step& step, const Inputs&, int) { return step.as<Cast>().dtype; }
-Dims cast_shape(const Step&, const Inputs& inputs) { return inputs[0]; }
+Dims cast_shape(const Step& step, const Inputs& inputs) {
+  require(!step.as<Cast>().promotes || inputs.dtype(0) >= kUint8, "its input is ",
+          dtype_name(inputs.dtype(0)), ", but was compiled as an integer");
+  return inputs[0];
+}
 
 template <class From>
 long double read_exactly(const char* elements, i64 offset) {

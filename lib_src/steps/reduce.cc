@@ -2,9 +2,11 @@
 #include "steps/reduce.h"
 
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "platform/cpu.h"
+#include "steps/cast.h"
 #include "steps/elementwise.h"
 
 namespace sx {
@@ -58,7 +60,41 @@ Tensor build_reduce(const Step& step, Builder& builder) {
   return apply_links(builder, reshaped(result, builder.dims_before_post()).value(), step.post);
 }
 
+// Integers are reduced as int64, and a sum wraps round to their dtype.
+Tensor build_reduce_integers(const Step& step, Builder& builder) {
+  const Statistic kind = step.as<Reduce>().kind;
+  const Tensor given = builder.strided(step.input(0));
+  if (given.type.dtype == kFloat32) return build_reduce(step, builder);
+  require(given.type.dtype >= kUint8 && kind != Statistic::mean, "cannot reduce ",
+          dtype_name(given.type.dtype), " in that way");
+  const std::vector<bool> reduced = reduced_axes(step, given.rank());
+  Order order = plain_order(given.rank());
+  std::stable_partition(order.begin(), order.end(), [&](i64 axis) { return !reduced[axis]; });
+  const Dims& dims = builder.dims_before_post();
+  const Order plain = plain_order(static_cast<i64>(dims.size()));
+  const Tensor rows = builder.fresh(given.dims, order, {kInt64}),
+               totals = builder.fresh(dims, plain, {kInt64});
+  emit_cast(builder, given, rows);
+  const i64 count = elements(dims), length = elements(given.dims) / std::max<i64>(count, 1);
+  Operation operation("reduce integers");
+  operation.cost(1.0 * count * length).tasks(count).reads(rows).writes(totals);
+  builder.emit(operation, [=](const Frame& frame, Range mine) {
+    for (i64 row = mine.begin; row < mine.end; ++row) {
+      const i64 *begin = frame.read<i64>(rows) + row * length, *end = begin + length;
+      frame.write<i64>(totals)[row] =
+          kind == Statistic::max   ? *std::max_element(begin, end)
+          : kind == Statistic::min ? *std::min_element(begin, end)
+                                   : static_cast<i64>(std::accumulate(begin, end, std::uint64_t{}));
+    }
+  });
+  const Tensor result = builder.result(plain, given.type);
+  emit_cast(builder, totals, result);
+  return result;
+}
+
 const Declared<Reduce> kReduce("reduce", {"data:empty"}, reduce_shape, build_reduce);
+const Declared<Reduce> kReduceIntegers("reduce_integers", {"data:any", keeps_dtype}, reduce_shape,
+                                       build_reduce_integers);
 
 }  // namespace
 

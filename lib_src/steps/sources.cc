@@ -1,4 +1,6 @@
 // Steps that make or look up values: fills, ranges and embeddings.
+#include <cmath>
+
 #include "steps/cast.h"
 #include "steps/elementwise.h"
 
@@ -20,6 +22,7 @@ struct Arange {
   i64 repeat;
   std::optional<i64> axis;
   Dims shape;
+  bool whole;  // the numbers stand for integers, so none may be rounded
 
   void declare(Fields& field) {
     field("start", start);
@@ -27,6 +30,7 @@ struct Arange {
     field("repeat", repeat, 1);
     field("axis", axis);
     field("shape", shape, 0);
+    field("whole", whole);
   }
 };
 
@@ -59,6 +63,8 @@ Tensor build_arange(const Step& step, Builder& builder) {
   const Dims& dims = builder.dims_before_post();
   const Arange& range = step.as<Arange>();
   const i64 count = elements(dims);
+  const double span = std::fabs(range.step) * static_cast<double>(count / range.repeat);
+  require(!range.whole || std::fabs(range.start) + span <= 0x1p24, "its integers go past 2**24");
   const Place values = builder.packed(text("range ", step.value), count, [&](float* packed) {
     for (i64 i = 0; i < count; ++i)
       packed[i] = range.start + static_cast<float>(i / range.repeat) * range.step;

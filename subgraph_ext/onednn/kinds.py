@@ -159,6 +159,7 @@ class Cast(Kind):
 
     dtype: Literal["float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"]
     lossless: bool = False
+    promotes: bool = False  # stands for NumPy's promotion among integers, and refuses a float
 
     def result_dtype(self, dtypes: Sequence[str | None], result: int) -> str | None:
         return self.dtype
@@ -197,6 +198,13 @@ class Reduce(Computes):
     exclude: bool = False
     keepdims: bool = False
     scalar: bool = False  # a result without axes has the shape (), not (1,)
+
+
+class ReduceIntegers(Reduce):
+    """Of the call's dtype, which may be float32 after all. No mean."""
+
+    computes = False
+    keeps_dtype = True
 
 
 @dataclass(frozen=True)
@@ -262,6 +270,7 @@ class Arange(Kind):
     repeat: int
     axis: int | None = None
     shape: Integers = ()
+    whole: bool = False  # the numbers stand for integers, so none may be rounded
 
 
 class Gather(Computes):

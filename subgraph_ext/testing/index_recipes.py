@@ -113,8 +113,18 @@ def integer_arithmetic(b: Builder, x: Any, shape: Shape) -> Any:
             b.pick(y + 3, 7 - y, y * 5, y / 3, y % 7, y > 2, y == 1, sym.maximum(y, 2)),
             b.pick(sym.clip(y, 2, 50), sym.relu(y), sym.negative(y), sym.logical_not(y)),
             sym.add_n(y, sym.ones_like(y), sym.zeros_like(y), y),
+            sym.where(sym.broadcast_greater(y, other), y, y - 5),
+            sym.broadcast_add(y, b.pick(sym.max, sym.min)(y, axis=_axis(b, shape), keepdims=True)),
         )
     return x + sym.cast(y, "float32") / 10
+
+
+@recipe
+def counting(b: Builder, x: Any, shape: Shape) -> Any:
+    ids = sym.cast(b.indices(shape, 0, 3), b.pick(*INTEGERS[:2]))
+    attrs = {"axis": b.pick(_axis(b, shape), None), "keepdims": b.pick(False, True)}
+    places = sym.contrib.arange_like(ids, axis=b.pick(-1, None), start=b.pick(0, 2))
+    return _with(x, b.pick(sym.sum(ids != 0, **attrs), sym.sum(ids, axis=0, exclude=True), places))
 
 
 @recipe

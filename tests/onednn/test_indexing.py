@@ -1,9 +1,11 @@
 """Ties, indices out of range and the ends of integers, where the recipes' tolerance says nothing."""
 
+from dataclasses import replace
+
 import mxnet as mx
 import numpy as np
 import pytest
-from exactness import assert_same, model_of, taken
+from exactness import array, assert_same, model_of, taken
 from helpers import native_calls, only_v2, ops_left, symbol_of
 
 import subgraph_ext
@@ -113,6 +115,40 @@ def test_integer_arithmetic_is_exact_and_wraps_round(dtype):
     assert answer(sym.broadcast_mod(x, y), x=left, y=right) == (left % right).tolist()
 
 
+def test_arithmetic_on_ids_follows_the_dtype_of_each_call():
+    outputs = [x + 1, (x + x) / 4, 9 - x, x * 1.5, x % 3, sym.clip(x, 1, 5), x != 0, sym.relu(-x)]
+    outputs += [sym.where(x > 1, x, x * 2), sym.sum(x), sym.min(x)]
+    model = model_of(outputs, x=np.int32([0, 3, -7]))
+    optimized = taken(model)
+    for values in (np.int64([2**40, 1, -7]), np.float32([0.25, 3, -7.5]), np.int8([100, 0, -7])):
+        samples = {"x": array(values)}
+        assert_same(*(replace(each, samples=samples).run() for each in (optimized, model)))
+
+
+@only_v2
+def test_a_float_is_not_promoted_as_the_integer_that_was_compiled():
+    total = (x.as_np_ndarray() + y.as_np_ndarray()).as_nd_ndarray()
+    optimized = taken(model_of([total], x=np.int32([1]), y=np.int64([2])))
+    samples = {**optimized.samples, "x": array(np.float32([0.5]))}
+    with pytest.raises(mx.MXNetError, match="float32, but was compiled as an integer"):
+        replace(optimized, samples=samples).run()
+
+
+def test_integers_are_summed_and_chosen_among_exactly():
+    values = np.int64([[2**62, 2**53 + 1, -3], [5, -(2**62), 2**62 + 1]])
+    assert answer(sym.sum(x, axis=1), x=values) == values.sum(1).tolist()
+    assert answer(sym.max(x, axis=0), x=values) == values.max(0).tolist()
+    flags = np.float32([[0, 0.5, -1], [np.nan, 0, 256]])
+    assert_as_mxnet([sym.where(y, x, x - 1)], x=values, y=flags)
+
+
+def test_a_range_of_integers_that_would_be_rounded_is_an_error():
+    places = sym.contrib.arange_like(x, start=2**24 - 4)
+    assert answer(places, x=np.int32([0] * 4)) == list(range(2**24 - 4, 2**24))
+    with pytest.raises(mx.MXNetError, match=r"past 2\*\*24"):
+        answer(places, x=np.int32([0] * 6))
+
+
 def test_the_divisions_that_end_a_process_in_mxnet():
     least = np.int64([-(2**63)])
     assert answer(x / y, x=least, y=np.int64([-1])) == least.tolist()
@@ -153,6 +189,12 @@ def test_a_uint8_image_goes_through_one_region():
     np.testing.assert_allclose(optimized.run()[0], model.reference()[0], rtol=1e-6)
 
 
+def test_amp_casts_round_floats_and_pass_integers():
+    halved = sym.amp_cast(sym.amp_cast(x, dtype="float16"), dtype="float32")
+    outputs = [halved, sym.amp_cast(y, dtype="float32")]
+    assert_as_mxnet(outputs, x=GRID / 7, y=np.int32([2**24 + 1]))
+
+
 @only_v2
 @pytest.mark.parametrize(
     "source",
@@ -168,6 +210,14 @@ def test_a_uint8_image_goes_through_one_region():
         "np.around(x) + np.rint(x) * 3 + np.fix(x) * 9 + np.log2(np.abs(x) + 1)",
         "npx.shape_array(x) + np.arange(3, dtype='int64') + np.zeros((3,), dtype='int32')",
         "np.square(-n) + np.clip(n, -1, 2) + np.maximum(n, 0) + np.full_like(n, 7) + (5 % n)",
+        "n // 2 + n // (np.abs(n) - 9) + 7 // (n * n + 1) + x // 2 + 9 // (x * x + 1)",
+        "np.fmod(n, 3) + np.fmod(x, -2) + np.fmod(7, n) + np.fmod(x, x[0])",
+        "((n > 0) & (x > 0) | ~(x > -3) ^ (n == 0)) * 100 + (n & 3) + (~n | 4) + (n ^ n[0])",
+        "np.where(x > 0, n, n[0]) + np.where(n, 5, n) + np.where(x, n, -1) + np.where(n, 1.0, 0.5)",
+        "np.sum(n > 0, 1) + np.sum(n, 1) * np.max(n) - np.min(n, (0, 2))[0]",
+        "np.flip(n, (0, -1)) + npx.arange_like(n, axis=2)",
+        "npx.group_norm(x, x[0, :, 0], x[1, :, 0], num_groups=2)",
+        "npx.reshape_like(x, np.swapaxes(n, 1, 2), lhs_begin=1, rhs_begin=-2)",
         "npx.sequence_last(npx.sequence_reverse(x)) + npx.broadcast_like(x[:1], x)[1]",
     ],
 )

@@ -1,7 +1,9 @@
 // What indices are computed with: shapes, whole numbers, and functions that go one element at a
-// time. Integers wrap round. Chains of links do the common functions of floats, far quicker.
+// time. Integers wrap round. Chains of links do the common functions of floats, far quicker;
+// they are here too, since a model compiled with integer ids may be called with floats.
 #include <cmath>
 
+#include "steps/cast.h"
 #include "steps/elementwise.h"
 
 namespace sx {
@@ -10,20 +12,25 @@ namespace {
 constexpr i64 kRunLength = 4096;
 
 // clang-format off
-#define SX_OF_INTEGERS(X)                                                                  \
+#define SX_OF_TWO(X)                                                                          \
   X(add) X(sub) X(mul) X(div) X(max) X(min) X(equal) X(not_equal) X(greater) X(greater_equal) \
-  X(less) X(less_equal) X(mod)
+  X(less) X(less_equal) X(floor_div) X(fmod) X(keep_if) X(mod)
+#define SX_OF_BITS(X) X(bit_and) X(bit_or) X(bit_xor)
 #define SX_OF_FLOATS(X) X(log2) X(log10) X(log1p) X(expm1) X(round) X(round_down) X(round_even)
 #define SX_ENUMERATOR(name) name,
 #define SX_NAME(name) #name,
-enum class Function { SX_OF_INTEGERS(SX_ENUMERATOR) SX_OF_FLOATS(SX_ENUMERATOR) };
+enum class Function { SX_OF_BITS(SX_ENUMERATOR) SX_OF_TWO(SX_ENUMERATOR) SX_OF_FLOATS(SX_ENUMERATOR) };
 // clang-format on
 
 struct Calculate {
   Function fn;
+  bool swapped;  // the function takes the second input first
+  bool literal;  // the second input is converted to the first's dtype
 
   void declare(Fields& field) {
-    field("fn", fn, Fields::Names{SX_OF_INTEGERS(SX_NAME) SX_OF_FLOATS(SX_NAME)});
+    field("fn", fn, Fields::Names{SX_OF_BITS(SX_NAME) SX_OF_TWO(SX_NAME) SX_OF_FLOATS(SX_NAME)});
+    field("swapped", swapped);
+    field("literal", literal);
   }
 };
 
@@ -37,27 +44,39 @@ struct Integer {
   }
 };
 
+template <Function F, class T>
+T compared(T a, T b) {
+  if constexpr (F == Function::max) return a != a || a > b ? a : b;
+  if constexpr (F == Function::min) return a != a || a < b ? a : b;
+  if constexpr (F == Function::equal) return a == b;
+  if constexpr (F == Function::not_equal) return a != b;
+  if constexpr (F == Function::greater) return a > b;
+  if constexpr (F == Function::greater_equal) return a >= b;
+  if constexpr (F == Function::less) return a < b;
+  return a <= b;
+}
+
+constexpr bool compares(Function fn) { return fn >= Function::max && fn <= Function::less_equal; }
+
 template <Function F>
 i64 calculated(i64 a, i64 b) {
   const auto x = static_cast<std::uint64_t>(a), y = static_cast<std::uint64_t>(b);
   if constexpr (F == Function::add) return static_cast<i64>(x + y);
   if constexpr (F == Function::sub) return static_cast<i64>(x - y);
   if constexpr (F == Function::mul) return static_cast<i64>(x * y);
-  if constexpr (F == Function::max) return std::max(a, b);
-  if constexpr (F == Function::min) return std::min(a, b);
-  if constexpr (F == Function::equal) return a == b;
-  if constexpr (F == Function::not_equal) return a != b;
-  if constexpr (F == Function::greater) return a > b;
-  if constexpr (F == Function::greater_equal) return a >= b;
-  if constexpr (F == Function::less) return a < b;
-  if constexpr (F == Function::less_equal) return a <= b;
-  if constexpr (F == Function::div) {
-    if (b == 0) fail("an integer was divided by zero");
-    return b == -1 ? static_cast<i64>(0 - x) : a / b;
-  }
-  // The remainder has the divisor's sign, and is 0 for a divisor of 0.
+  if constexpr (compares(F)) return compared<F>(a, b);
+  if constexpr (F == Function::bit_and) return a & b;
+  if constexpr (F == Function::bit_or) return a | b;
+  if constexpr (F == Function::bit_xor) return a ^ b;
+  if constexpr (F == Function::keep_if) return b ? a : 0;
+  // A remainder is 0 for a divisor of 0. That of `fmod` has a's sign, and that of `mod` b's.
   const i64 rest = b == 0 || b == -1 ? 0 : a % b;
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  const bool signs_differ = rest != 0 && (rest < 0) != (b < 0);
+  if constexpr (F == Function::div || F == Function::floor_div) {
+    if (b == 0) fail("an integer was divided by zero");
+    return b == -1 ? static_cast<i64>(0 - x) : a / b - (F == Function::floor_div && signs_differ);
+  }
+  return F == Function::mod && signs_differ ? rest + b : rest;
 }
 
 // std::fmod, which is slow. While the quotient is small, no step of this rounds.
@@ -69,6 +88,13 @@ float truncated_remainder(float a, float b) {
 
 template <Function F>
 float calculated(float a, float b) {
+  if constexpr (F == Function::add) return a + b;
+  if constexpr (F == Function::sub) return a - b;
+  if constexpr (F == Function::mul) return a * b;
+  if constexpr (F == Function::div) return a / b;
+  if constexpr (F == Function::floor_div) return std::floor(a / b);
+  if constexpr (F == Function::keep_if) return b != 0 ? a : 0;
+  if constexpr (compares(F)) return compared<F>(a, b);
   if constexpr (F == Function::log2) return std::log2(a);
   if constexpr (F == Function::log10) return std::log10(a);
   if constexpr (F == Function::log1p) return std::log1p(a);
@@ -79,7 +105,7 @@ float calculated(float a, float b) {
     return a - std::floor(a) <= std::ceil(a) - a ? std::floor(a) : std::ceil(a);
   if constexpr (F == Function::round_even) return std::rint(a);
   const float rest = b == 0 ? 0 : truncated_remainder(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  return F == Function::mod && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 using Run = void (*)(const char* left, i64 left_stride, const char* right, i64 right_stride,
@@ -100,10 +126,11 @@ template <class T>
 Run run_of(Function fn) {
 #define SX_OFFER(name) \
   if (fn == Function::name) return run<T, Function::name>;
+  SX_OF_TWO(SX_OFFER)
   if constexpr (std::is_integral_v<T>) {
-    SX_OF_INTEGERS(SX_OFFER)
+    SX_OF_BITS(SX_OFFER)
   } else {
-    SX_OFFER(mod) SX_OF_FLOATS(SX_OFFER)
+    SX_OF_FLOATS(SX_OFFER)
   }
   return nullptr;
 }
@@ -123,16 +150,21 @@ Dims calculate_shape(const Step& step, const Inputs& inputs) {
   const Function fn = step.as<Calculate>().fn;
   require(step.has(1) == (fn <= Function::mod), "it has the wrong number of inputs");
   if (!step.has(1)) return inputs[0];
-  require(inputs.dtype(0) == inputs.dtype(1), "cannot combine ", dtype_name(inputs.dtype(0)),
-          " and ", dtype_name(inputs.dtype(1)));
+  require(step.as<Calculate>().literal || inputs.dtype(0) == inputs.dtype(1), "cannot combine ",
+          dtype_name(inputs.dtype(0)), " and ", dtype_name(inputs.dtype(1)));
   return broadcast_dims(inputs[0], inputs[1]);
 }
 
 Tensor build_calculate(const Step& step, Builder& builder) {
   const Dims& dims = builder.dims_before_post();
-  const Tensor first = builder.strided(step.input(0)),
-               second = builder.strided(step.input(step.has(1)));
+  Tensor first = builder.strided(step.input(0)), second = builder.strided(step.input(step.has(1)));
   const Run calculate = run_of(step.as<Calculate>().fn, first.type.dtype);
+  if (second.type != first.type) {
+    const Tensor converted = builder.fresh(second.dims, memory_order(second), first.type);
+    emit_cast(builder, second, converted);
+    second = converted;
+  }
+  if (step.as<Calculate>().swapped) std::swap(first, second);
   const Order order = memory_order(broadcast(first.dims == dims ? first : second, dims));
   const Tensor result = builder.dense_result(order, first.type);
   std::vector<Tensor> all = {result, broadcast(first, dims), broadcast(second, dims)};

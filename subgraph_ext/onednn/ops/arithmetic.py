@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
+
+import numpy as np
 
 from ... import Refusal
-from ..kinds import Fill, Kind
+from ..kinds import Cast, Fill, Kind
 from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
 from ..steps import RELU, Link, Step
 
@@ -22,12 +24,18 @@ _SPELLINGS = {
     "rdiv": "_rdiv_scalar _npi_rtrue_divide_scalar",
     "mod": "_mod broadcast_mod _npi_mod _mod_scalar _npi_mod_scalar",
     "rmod": "_rmod_scalar _npi_rmod_scalar",
+    "floor_div": "_npi_floor_divide _npi_floor_divide_scalar",
+    "rfloor_div": "_npi_rfloor_divide_scalar",
+    "fmod": "_npi_fmod _npi_fmod_scalar",
+    "rfmod": "_npi_rfmod_scalar",
+    **{f"bit_{fn}": f"_npi_bitwise_{fn} _npi_bitwise_{fn}_scalar" for fn in ("and", "or", "xor")},
     "max": "_maximum broadcast_maximum _maximum_scalar",
     "min": "_minimum broadcast_minimum _minimum_scalar",
     "pow": "_power broadcast_power _npi_power _power_scalar _npi_power_scalar",
     "rpow": "_rpower_scalar _npi_rpower_scalar",
 }
 _BINARY = {name: fn for fn, names in _SPELLINGS.items() for name in names.split()}
+_WITHOUT_LINK = ("mod", "floor_div", "bit_and", "bit_or", "bit_xor")
 _COMPARE = {
     form.format(fn if "npi" in form else fn.replace("less", "lesser")): fn
     for fn in _COMPARISONS
@@ -51,15 +59,18 @@ exact = functools.partial(operator, dtypes=FLOAT32_OR_INTEGER)
 
 @dataclass(frozen=True)
 class Calculate(Kind):
-    """A function of two integers of one dtype, or one of floats that no link has."""
+    """A function of numbers of one dtype, which is that of the call: float32 or an integer."""
 
     keeps_dtype = True
 
     fn: Literal[
-        "add", "sub", "mul", "div", "max", "min",
-        "equal", "not_equal", "greater", "greater_equal", "less", "less_equal", "mod",
+        "bit_and", "bit_or", "bit_xor", "add", "sub", "mul", "div", "max", "min",
+        "equal", "not_equal", "greater", "greater_equal", "less", "less_equal",
+        "floor_div", "fmod", "keep_if", "mod",
         "log2", "log10", "log1p", "expm1", "round", "round_down", "round_even",
     ]  # fmt: skip
+    swapped: bool = False  # the function takes the second input first
+    literal: bool = False  # the second input is converted to the first's dtype
 
 
 @dataclass(frozen=True)
@@ -81,23 +92,24 @@ def result_dtype(op: Lowering) -> str:
     return dtype or "float32"
 
 
-def literal(op: Lowering, number: float, dtype: str) -> Step:
-    """A number without axes. For an integer dtype it is cut off and wraps round, as in MXNet."""
-    if dtype == "float32":
+def _literal(op: Lowering, number: float, dtype: str) -> Step:
+    """A number without axes. Beside integers it is cut off and wraps round, as in MXNet."""
+    if dtype == "float32" or abs(number) <= 2**24:
         return op.step(Fill(float(number)))
     if not abs(number) < (2**62 if dtype == "int64" else 2**31):
         raise Refusal(f"{number} is too large for {dtype}")
-    return op.cast(op.step(Integer(*divmod(math.trunc(number), 2**31))), dtype)
+    return op.step(Integer(*divmod(math.trunc(number), 2**31)))
 
 
-def _inputs_as(op: Lowering, dtype: str) -> list[Step]:
+def inputs_as(op: Lowering, dtype: str) -> list[Step]:
+    promotion = Cast(cast(Any, dtype), promotes=dtype != "float32")
     pairs = zip(op.node.inputs, op.inputs)
-    return [x if (ref.dtype or "float32") == dtype else op.cast(x, dtype) for ref, x in pairs]
+    return [x if (ref.dtype or "float32") == dtype else op.step(promotion, x) for ref, x in pairs]
 
 
 def combine(op: Lowering, fn: Any, dtype: str, x: Step, y: Step | float) -> Step:
     """`x` and `y` have that dtype, which is not bool; so has the result."""
-    if dtype == "float32" and not fn.endswith("mod"):
+    if dtype == "float32" and not fn.endswith(_WITHOUT_LINK):
         if isinstance(y, Step):
             return op.apply(x, Link(fn, operand=y))
         if fn == "pow" and y in (2, 3):  # a product is vector code, and a power is not
@@ -105,15 +117,13 @@ def combine(op: Lowering, fn: Any, dtype: str, x: Step, y: Step | float) -> Step
         return op.apply(x, Link(fn, float(y)))
     if fn.endswith("pow"):
         raise Refusal("it takes a power of integers")
-    other = y if isinstance(y, Step) else literal(op, y, dtype)
-    if fn.startswith("r"):
-        fn, x, other = fn[1:], other, x
-    return op.step(Calculate(fn), x, other)
+    kind = Calculate(fn.removeprefix("r"), fn.startswith("r"), literal=not isinstance(y, Step))
+    return op.step(kind, x, y if isinstance(y, Step) else _literal(op, y, dtype))
 
 
 def _operands(op: Lowering, dtype: str) -> list[Any]:
     op.ignore("is_int", "in_place")
-    inputs = _inputs_as(op, dtype)
+    inputs = inputs_as(op, dtype)
     return inputs if len(inputs) == 2 else [*inputs, op.number("scalar")]
 
 
@@ -132,7 +142,7 @@ def binary(op: Lowering) -> Step:
     """Integers wrap round, their division cuts off and is an error by zero, and their powers stay
     with MXNet."""
     fn, dtype = _BINARY[op.node.op], result_dtype(op)
-    if fn.endswith("mod"):
+    if fn.endswith(_WITHOUT_LINK):
         _require_known_dtypes(op)
     y = combine(op, fn, _countable(dtype), *_operands(op, _countable(dtype)))
     return op.cast(y, "bool") if dtype == "bool" else y
@@ -157,20 +167,13 @@ def compare(op: Lowering) -> Step:
     if op.node.inputs[0].dtype == "bool" and op.number("scalar", 0) not in (0, 1):
         raise Refusal("it compares a bool with a number other than 0 and 1")
     if dtype != "float32" and len(op.inputs) == 1 and not op.flag("is_int", True):
-        return _as_truth(op, _against_real(op, fn, op.number("scalar")), "int64")
+        # Small integers are exact as floats, and the others stay on their side of a small number.
+        number, dtype = op.number("scalar"), "float32"
+        if not (
+            abs(number) < 2**23 and float(np.float32(number)).is_integer() == number.is_integer()
+        ):
+            raise Refusal(f"it compares integers with {number}")
     return _as_truth(op, combine(op, fn, dtype, *_operands(op, dtype)), dtype)
-
-
-def _against_real(op: Lowering, fn: str, number: float) -> Step:
-    if not math.isfinite(number):
-        raise Refusal(f"it compares integers with {number}")
-    x = op.cast(op.x, "int64")
-    if number.is_integer():
-        return combine(op, fn, "int64", x, number)
-    if fn in ("equal", "not_equal"):  # never, and always
-        return combine(op, "not_equal" if fn == "equal" else "equal", "int64", x, x)
-    fn = "greater" if fn.startswith("greater") else "less_equal"
-    return combine(op, fn, "int64", x, math.floor(number))
 
 
 @exact(*_LOGIC, "logical_not", "_npi_logical_not")
@@ -178,7 +181,7 @@ def logic(op: Lowering) -> Step:
     _require_known_dtypes(op)
     dtype = _common_dtype(op)
     if op.node.op.endswith("not"):
-        return _as_truth(op, combine(op, "equal", dtype, _inputs_as(op, dtype)[0], 0), dtype)
+        return _as_truth(op, combine(op, "equal", dtype, inputs_as(op, dtype)[0], 0), dtype)
     x, y = _operands(op, dtype)
     if isinstance(y, Step):
         y = combine(op, "not_equal", dtype, y, 0)
@@ -186,6 +189,31 @@ def logic(op: Lowering) -> Step:
         y = float(y != 0 if dtype == "float32" or not op.flag("is_int", True) else abs(y) >= 1)
     x = combine(op, "not_equal", dtype, x, 0)
     return _as_truth(op, combine(op, _LOGIC[op.node.op], dtype, x, y), dtype)
+
+
+@exact("_npi_bitwise_not")
+def bitwise_not(op: Lowering) -> Step:
+    _require_known_dtypes(op)
+    if (dtype := result_dtype(op)) == "bool":
+        return op.cast(combine(op, "bit_xor", "uint8", inputs_as(op, "uint8")[0], 1), "bool")
+    return combine(op, "bit_xor", dtype, op.x, -1)
+
+
+def choose_integers(op: Lowering, dtype: str, chosen: Step | float, other: Step | float) -> Step:
+    """By the node's first input. At least one of the two is a tensor of that dtype."""
+    if dtype == "bool":
+        raise Refusal("it chooses among bools")
+    tensor = chosen if isinstance(chosen, Step) else cast(Step, other)
+    truth = op.cast(op.cast(op.x, "bool"), "uint8")
+
+    def kept(x: Step | float, mask: Step) -> Step:
+        if not isinstance(x, Step):
+            zeros = op.step(Calculate("keep_if", literal=True), tensor, op.step(Fill(0.0)))
+            x = combine(op, "add", dtype, zeros, x)
+        return op.step(Calculate("keep_if", literal=True), x, mask)
+
+    falsehood = combine(op, "equal", "uint8", truth, 0)
+    return combine(op, "add", dtype, kept(chosen, truth), kept(other, falsehood))
 
 
 def _signed_dtype(op: Lowering) -> str:
@@ -222,11 +250,13 @@ def clip(op: Lowering) -> Step:
         raise Refusal("a_min is above a_max")
     if dtype == "float32":
         return op.apply(op.x, Link("clip", low, high))
-    # The bounds may lie outside the dtype's range.
-    y = op.cast(op.x, "int64")
+    y, limits = op.x, np.iinfo(dtype)
     for fn, bound in (("max", low), ("min", high)):
-        y = y if math.isinf(bound) else combine(op, fn, "int64", y, bound)
-    return op.cast(y, dtype)
+        if math.isfinite(bound):
+            if not limits.min <= bound <= limits.max:
+                raise Refusal(f"its bound {bound} lies outside {dtype}")
+            y = combine(op, fn, dtype, y, bound)
+    return y
 
 
 @exact("add_n")

@@ -7,6 +7,7 @@ from ...native import DTYPES
 from ..kinds import INFER, Fill, LengthMask
 from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
 from ..steps import RELU, Link, Step
+from .arithmetic import choose_integers, exact
 
 _NEGATE = Link("mul", -1.0)
 _PLAIN = (
@@ -114,19 +115,10 @@ def cast(op: Lowering) -> Step:
     return op.cast(op.x, op.choice("dtype", DTYPES))
 
 
-@operator("amp_cast")
-def amp_cast(op: Lowering) -> Step:
-    """From float32 to float32 only; removed."""
-    op.choice("dtype", ("float32",))
-    if op.node.inputs[0].dtype is None:
-        raise Refusal("the dtype of its input is not known")
-    return op.x
-
-
-@operator("amp_multicast", dtypes=DTYPES)
-def amp_multicast(op: Lowering) -> list[Step]:
+@operator("amp_cast", "amp_multicast", dtypes=DTYPES)
+def amp_cast(op: Lowering) -> list[Step]:
     """Not bfloat16. Removed where no dtype changes."""
-    op.ignore("num_outputs", "cast_narrow")
+    op.ignore("dtype", "num_outputs", "cast_narrow")
     given = [ref.dtype for ref in op.node.inputs]
     if None in given:
         raise Refusal("the dtype of an input is not known")
@@ -134,11 +126,24 @@ def amp_multicast(op: Lowering) -> list[Step]:
     return [x if to == own else op.cast(x, to) for x, own, to in zip(op.inputs, given, wanted)]
 
 
-@operator("where", "_npi_where", integer_inputs=(0,))
+def _chosen_dtype(op: Lowering) -> str:
+    dtypes = {ref.dtype for ref in op.node.inputs[1:] if ref.dtype}
+    if len(dtypes) > 1:
+        raise Refusal("its inputs differ in dtype")
+    return dtypes.pop() if dtypes else "float32"
+
+
+@exact("where", "_npi_where", integer_inputs=(0,))
 def where(op: Lowering) -> Step:
-    condition, chosen, other = op.cast(op.x), *op.inputs[1:]
+    """Not among bools, nor among whole rows of integers."""
     # The classic operator's condition has the same shape, or selects whole rows.
     axis = 0 if op.node.op == "where" else None
+    if (dtype := _chosen_dtype(op)) != "float32":
+        mask, data = (ref.shape for ref in op.node.inputs[:2])
+        if axis == 0 and (mask is None or data is None or len(mask) != len(data)):
+            raise Refusal("it may choose whole rows of integers")
+        return choose_integers(op, dtype, *op.inputs[1:])
+    condition, chosen, other = op.cast(op.x), *op.inputs[1:]
 
     def fill(x: Step, fn: str, value: float) -> Step:
         return op.apply(x, Link(fn, b=value, operand=condition, axis=axis))
@@ -151,10 +156,19 @@ def where(op: Lowering) -> Step:
     )
 
 
-@operator("_npi_where_lscalar", "_npi_where_rscalar", integer_inputs=(0,))
+@exact("_npi_where_lscalar", "_npi_where_rscalar", integer_inputs=(0,))
 def where_scalar(op: Lowering) -> Step:
-    fn = "fill_if" if op.node.op.endswith("lscalar") else "fill_unless"
-    return op.apply(op.inputs[1], Link(fn, b=op.number("scalar", 0.0), operand=op.cast(op.x)))
+    x, number, is_first = op.inputs[1], op.number("scalar", 0.0), op.node.op.endswith("lscalar")
+    if (dtype := _chosen_dtype(op)) != "float32":
+        return choose_integers(op, dtype, *((number, x) if is_first else (x, number)))
+    fn = "fill_if" if is_first else "fill_unless"
+    return op.apply(x, Link(fn, b=number, operand=op.cast(op.x)))
+
+
+@operator("_npi_where_scalar2", integer_inputs=(0,))
+def where_scalars(op: Lowering) -> Step:
+    others = op.step(Fill(op.number("y", 0.0)), op.x)
+    return op.apply(others, Link("fill_if", b=op.number("x", 0.0), operand=op.cast(op.x)))
 
 
 @operator("SequenceMask", integer_inputs=(1,))

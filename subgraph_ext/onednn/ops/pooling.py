@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import Refusal
-from ..kinds import Concat, Deconv, Pool, Reduce, Repeat, Resize
-from ..lowering import Lowering, operator
+from ..kinds import Concat, Deconv, Pool, Reduce, ReduceIntegers, Repeat, Resize
+from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
 from ..steps import Link, Step
+from .arithmetic import inputs_as, result_dtype
 from .layers import channels_first, channels_last, is_channels_last, per_axis
 
 _POWERS = {
@@ -89,18 +90,24 @@ def adaptive_pooling(op: Lowering) -> Step:
     "_npi_mean",
     "_npi_max",
     "_npi_min",
+    dtypes=FLOAT32_OR_INTEGER,
 )
 def reduction(op: Lowering) -> Step:
-    """No `initial`."""
-    numpy_style = op.node.op.startswith("_np")
+    """No `initial`, and no mean of integers."""
+    numpy_style, dtype = op.node.op.startswith("_np"), result_dtype(op)
+    kind: Any = op.node.op.rpartition("_")[2]
+    given = op.node.inputs[0].dtype or "float32"
+    if dtype == "bool" or given not in (dtype, "bool") or (given != "float32" and kind == "mean"):
+        raise Refusal(f"it takes the {kind} of {given} as {dtype}")
+    (x,) = inputs_as(op, dtype)
     if numpy_style:
-        op.choice("dtype", (None, "float32"), None)
+        op.choice("dtype", (None, dtype), None)
         op.choice("initial", (None,), None)
         if op.get("axis", None) == ():
-            return op.x
+            return x
     axes, exclude = op.integers("axis", ()), op.flag("exclude")
-    kind: Any = op.node.op.rpartition("_")[2]
-    return op.step(Reduce(kind, axes, exclude or not axes, op.flag("keepdims"), numpy_style), op.x)
+    reducer = Reduce if dtype == "float32" else ReduceIntegers
+    return op.step(reducer(kind, axes, exclude or not axes, op.flag("keepdims"), numpy_style), x)
 
 
 @operator("UpSampling")

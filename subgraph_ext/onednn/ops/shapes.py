@@ -106,9 +106,13 @@ def slice_axis(op: Lowering) -> Step:
     return sliced(op, op.x, [(op.integer("axis"), op.integer("begin"), op.integer("end", None), 1)])
 
 
-@moves("reverse")
+@moves("reverse", "_npi_flip")
 def reverse(op: Lowering) -> Step:
-    return sliced(op, op.x, ((axis, None, None, -1) for axis in op.integers("axis")))
+    """The axes must be named."""
+    axes = op.integers("axis")
+    if not axes:
+        raise Refusal("it names no axis")
+    return sliced(op, op.x, ((axis, None, None, -1) for axis in axes))
 
 
 @moves("slice_like")

@@ -41,12 +41,12 @@ def fill(op: Lowering) -> Step:
 
 @exact("_arange", "_npi_arange", "_contrib_arange_like")
 def arange(op: Lowering) -> Step:
-    """No `infer_range`. Integers up to 2**24, and not for `arange_like`."""
+    """No `infer_range`. Integers up to 2**24."""
     start, step, repeat = op.number("start", 0.0), op.number("step", 1.0), op.integer("repeat", 1)
     if op.inputs:
-        if result_dtype(op) != "float32":
-            raise Refusal("its input is not float32")
-        return op.step(Arange(start, step, repeat, op.integer("axis", None)), op.x)
+        whole = result_dtype(op) != "float32"
+        made = op.step(Arange(start, step, repeat, op.integer("axis", None), whole=whole), op.x)
+        return _in_its_dtype(op, made, start, step)
     stop = op.number("stop", None)
     start, stop = (0.0, start) if stop is None else (start, stop)
     count = (stop - start) / step if step else 0

@@ -68,6 +68,7 @@ class Region:
 
         for node in self.nodes:
             copies[node] = Node(node.op, node.name, map(inside, node.inputs), node.attrs)
+            copies[node].subgraphs = node.subgraphs
         return Graph(map(inside, self.outputs))
 
 
@@ -188,6 +189,10 @@ class Backend(Strategy):
         parts: Sequence[tuple[str, float]] = ()  # kernels and their seconds
 
     exact_options: Options = {}  # those that trade speed for less rounding
+    takes_loops = False  # a `_foreach` is offered whole first, and its body only if it is left
+
+    def prepare(self, graph: Graph, options: Options) -> None:
+        """Respells nodes so that they can be taken. Unlike `before`, it is told no shapes."""
 
     def bind(self, node: Node, arrays: Mapping[str, Any]) -> Binding | None:
         """Told of the NDArrays that will stay alive, by variable. It may edit `node.attrs`."""

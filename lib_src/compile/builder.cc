@@ -1,5 +1,7 @@
 #include "compile/builder.h"
 
+#include <set>
+
 #include "compile/arena.h"
 #include "runtime/checking.h"
 
@@ -91,10 +93,11 @@ void Builder::write_output(size_t index) {
 }
 
 std::unique_ptr<Program> Builder::finish() {
+  require(loops_.empty(), "a loop has no end, or gives nothing");
   lay_out_arena(*program_);
   double nanoseconds = 0;
   for (const Operation& operation : program_->operations) {
-    nanoseconds += operation.nanoseconds();
+    nanoseconds += operation.nanoseconds() * operation.runs;
     program_->has_primitives |= operation.starts_threads;
   }
   for (Operation& operation : program_->operations) {
@@ -274,6 +277,8 @@ void Builder::emit(Operation operation, Operation::Body body) {
   account(kOperationBytes);
   operation.body = std::move(body);
   operation.row = static_cast<int>(program_->rows.size()) - 1;
+  for (const OpenLoop& loop : loops_)
+    operation.runs *= static_cast<double>(program_->operations[loop.operation].opens_rounds);
   operation.width = width_for(operation.nanoseconds(), operation.task_count, threads());
   if (operation.scratch_bytes) {
     operation.scratch_place = buffer(operation.width * operation.scratch_bytes);
@@ -286,6 +291,38 @@ void Builder::emit_primitive(Operation operation, Operation::Body body) {
   account(kPrimitiveBytes);
   operation.tasks(1).starts_threads = true;
   emit(std::move(operation), std::move(body));
+}
+
+void Builder::begin_loop(i64 rounds) {
+  require(rounds > 0, "a loop has no rounds");
+  Operation opening("loop");
+  opening.tasks(0).opens_rounds = rounds;
+  emit(std::move(opening), {});
+  loops_.push_back({program_->operations.size() - 1, static_cast<int>(program_->buffers.size())});
+}
+
+// Both ends declare what must outlive a round, so lifetimes need no rule for loops.
+void Builder::end_loop(const std::vector<Place>& kept) {
+  require(!loops_.empty(), "a loop has no beginning");
+  const OpenLoop loop = loops_.back();
+  loops_.pop_back();
+  std::vector<Operation>& operations = program_->operations;
+  std::set<int> lasting;
+  for (Place place : kept) lasting.insert(place.buffer);
+  for (size_t index = loop.operation; index < operations.size(); ++index) {
+    for (const Operation::Use& use : operations[index].uses) {
+      if (use.buffer < loop.buffers_before) lasting.insert(use.buffer);
+    }
+  }
+  Operation closing("loop");
+  closing.tasks(0).closes_loop = true;
+  for (int buffer : lasting) closing.reads(Place{buffer});
+  operations[loop.operation].uses = closing.uses;
+  emit(std::move(closing), {});
+}
+
+i64 Builder::rounds() const {
+  return loops_.empty() ? 0 : program_->operations[loops_.back().operation].opens_rounds;
 }
 
 void Builder::note_choice(std::string layer, std::string algorithm) {

@@ -71,6 +71,12 @@ class Builder {
   void emit(Operation operation, Operation::Body body);
   // For a body that opens an OpenMP team of `threads()`.
   void emit_primitive(Operation operation, Operation::Body body);
+  // The operations emitted between these two run `rounds` times. Buffers that were made before the
+  // loop, and those in `kept`, hold their contents from one round to the next.
+  void begin_loop(i64 rounds);
+  void end_loop(const std::vector<Place>& kept = {});
+  // Those of the innermost loop; 0 outside any.
+  i64 rounds() const;
   // Records, for reports and the tuner, which algorithm the step took for which layer.
   void note_choice(std::string layer, std::string algorithm);
   void account(i64 bytes) { program_->overhead_bytes += bytes; }
@@ -82,6 +88,11 @@ class Builder {
   struct Home {
     int joined = kAbsent, output = kAbsent;
     i64 axis = 0, begin = 0;
+  };
+
+  struct OpenLoop {
+    size_t operation;
+    int buffers_before;
   };
 
   struct BlockKey {
@@ -109,6 +120,7 @@ class Builder {
   const Step* step_ = nullptr;  // of a group, the last
   std::map<int, Tensor> values_, converted_, joined_;
   std::map<int, Home> homes_;
+  std::vector<OpenLoop> loops_;
 };
 
 }  // namespace sx

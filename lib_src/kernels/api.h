@@ -72,11 +72,28 @@ struct PoolRow {
 
 enum class Reduction { sum, max, min };
 
+enum class Cell { relu, tanh, lstm, gru };
+
+// One step of some recurrent units, for `rows` sequences.
+struct CellStep {
+  // In MXNet's order, with their biases, and padded to whole vectors.
+  struct Gates {
+    const float* data;
+    i64 stride, gate_stride;
+  };
+
+  Cell cell;
+  Gates from_input, from_state;
+  Tile hidden;  // the previous state, which only a GRU reads, and the new one
+  Sums memory;  // an LSTM's, updated in place
+};
+
 struct Table {
   const char* name;
 
   Kernel<Gemm> gemm;
   const SparseKernel* sparse_gemm;  // null where it is not known to gain
+  Kernel<Gemm> thin_gemm;           // one tile of rows, not gathered; it finishes with a bias alone
   Kernel<Gemv> gemv;
   Kernel<DepthwiseRow> depthwise;
   List<WinogradKernel> winograd;
@@ -97,6 +114,7 @@ struct Table {
   void (*lrn)(const Tile&, i64 size, float alpha, float beta, float bias, float* scratch);
   // The weighted sum of four pixels.
   void (*blend)(const float* const* src, const float* weights, float* dst, i64 cols);
+  void (*cell_step)(const CellStep&);
 };
 
 const Table& baseline();

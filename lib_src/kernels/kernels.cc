@@ -4,6 +4,7 @@
 #include "kernels/f32/gemm.h"
 #include "kernels/f32/gemv.h"
 #include "kernels/f32/normalize.h"
+#include "kernels/f32/recurrent.h"
 #include "kernels/f32/reduce.h"
 #include "kernels/f32/sparse.h"
 #include "kernels/f32/transpose.h"
@@ -20,6 +21,7 @@ constexpr Table make_table() {
   table.name = SX_NAME(SX_ISA);
   table.gemm = kGemm;
   table.sparse_gemm = kSkippingZerosGains ? &kSparseGemm : nullptr;
+  table.thin_gemm = kThinGemm;
   table.gemv = kGemv;
   table.depthwise = kDepthwise;
   table.winograd = {kWinograd, kWinograd + sizeof(kWinograd) / sizeof(*kWinograd)};
@@ -34,6 +36,7 @@ constexpr Table make_table() {
   table.standardize = standardize;
   table.lrn = lrn;
   table.blend = blend;
+  table.cell_step = cell_step;
   return table;
 }
 

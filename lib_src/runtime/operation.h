@@ -64,6 +64,10 @@ class Operation {
   int row = 0, width = 1;
   Place scratch_place;
   bool starts_threads = false;  // a oneDNN primitive: one task, which opens an OpenMP team
+  // A loop lies between two operations without tasks. The first has its rounds.
+  i64 opens_rounds = 0;
+  bool closes_loop = false;
+  double runs = 1;  // in one call
 
  private:
   void read(const Tensor& tensor);
@@ -79,8 +83,8 @@ class Operation {
 // One thread's access to memory while it runs an operation.
 class Frame {
  public:
-  Frame(const Operation& operation, char* const* bases, const Worker& worker)
-      : operation_(operation), bases_(bases), worker_(worker) {}
+  Frame(const Operation& operation, char* const* bases, const Worker& worker, i64 round = 0)
+      : operation_(operation), bases_(bases), worker_(worker), round_(round) {}
 
   // Null for an absent place.
   template <class T = float>
@@ -108,6 +112,8 @@ class Frame {
   }
   // The tasks that this thread ran last, whose traces are still in its scratch; empty at first.
   Range previous() const { return worker_.previous; }
+  // Of the innermost loop, from 0.
+  i64 round() const { return round_; }
 
  private:
   char* address(Place place, bool writes) const {
@@ -129,6 +135,7 @@ class Frame {
   const Operation& operation_;
   char* const* bases_;
   const Worker& worker_;
+  i64 round_;
 };
 
 }  // namespace sx

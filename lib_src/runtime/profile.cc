@@ -79,13 +79,13 @@ std::string describe_row(const Program& program, const Row& row, const std::vect
   const Operation* main = &program.operations[members[0]];
   const std::string operations = list(members, [&](size_t index) {
     const Operation& each = program.operations[index];
-    flops += each.flop_count;
+    flops += each.flop_count * each.runs;
     seconds += times[index].seconds;
-    if (each.flop_count >= main->flop_count) main = &each;
-    return text(R"({"kernel":")", each.kernel, R"(","flops":)", each.flop_count, R"(,"seconds":)",
-                times[index].seconds, R"(,"tasks":)", each.task_count, R"(,"width":)",
-                each.starts_threads ? program.threads : each.width, R"(,"in_place":)",
-                each.overwrite ? "true" : "false", R"(,"pieces":)",
+    if (each.flop_count * each.runs >= main->flop_count * main->runs) main = &each;
+    return text(R"({"kernel":")", each.kernel, R"(","flops":)", each.flop_count * each.runs,
+                R"(,"seconds":)", times[index].seconds, R"(,"tasks":)", each.task_count,
+                R"(,"width":)", each.starts_threads ? program.threads : each.width,
+                R"(,"in_place":)", each.overwrite ? "true" : "false", R"(,"pieces":)",
                 list(times[index].pieces, numbers<double>), '}');
   });
   return text(R"({"steps":)", numbers(row.steps), R"(,"group":)", name_or_null(row.group),
@@ -99,8 +99,10 @@ std::string describe_row(const Program& program, const Row& row, const std::vect
 std::string profile_program(const Program& program, Call call, int repeats, bool by_piece) {
   const std::vector<Times> times = measure(program, call, repeats, by_piece);
   std::map<int, std::vector<size_t>> by_row;
-  for (size_t index = 0; index < times.size(); ++index)
-    by_row[program.operations[index].row].push_back(index);
+  for (size_t index = 0; index < times.size(); ++index) {
+    const Operation& each = program.operations[index];
+    if (!each.opens_rounds && !each.closes_loop) by_row[each.row].push_back(index);
+  }
   const std::string rows = list(by_row, [&](const auto& entry) {
     return describe_row(program, program.rows[entry.first], entry.second, times);
   });

@@ -35,6 +35,35 @@ std::vector<char*> bases_of(const Program& program, const Call& call, char* aren
   return bases;
 }
 
+// Goes through the operations in the order in which they run.
+class Cursor {
+ public:
+  explicit Cursor(const std::vector<Operation>& operations) : operations_(operations) {}
+
+  bool done() const { return index_ == operations_.size(); }
+  size_t index() const { return index_; }
+  i64 round() const { return loops_.empty() ? 0 : loops_.back().round; }
+
+  void advance() {
+    if (operations_[index_].opens_rounds) loops_.push_back({index_, 0});
+    for (++index_; !done() && operations_[index_].closes_loop;) {
+      Loop& loop = loops_.back();
+      if (++loop.round == operations_[loop.opening].opens_rounds) return loops_.pop_back();
+      index_ = loop.opening + 1;
+    }
+  }
+
+ private:
+  struct Loop {
+    size_t opening;
+    i64 round;
+  };
+
+  const std::vector<Operation>& operations_;
+  size_t index_ = 0;
+  std::vector<Loop> loops_;
+};
+
 }  // namespace
 
 void Program::run(const Call& call, char* arena, double* seconds) const {
@@ -43,32 +72,38 @@ void Program::run(const Call& call, char* arena, double* seconds) const {
   if (MemoryCheck::enabled()) check.emplace(*this, call, arena);
   const FlushDenormals flush;
   Crew crew(threads);
-  const auto perform = [&](size_t begin, size_t end) {
-    for (size_t index = begin; index < end; ++index) {
+  Cursor at(operations);
+  // One stretch, of primitives or of our own operations.
+  const auto perform = [&](bool primitives) {
+    for (; !at.done() && operations[at.index()].starts_threads == primitives; at.advance()) {
+      const size_t index = at.index();
+      const i64 round = at.round();
       const Operation& operation = operations[index];
       if (check) check->before(static_cast<int>(index));
       const double start = seconds ? now() : 0;
       crew.run(operation.task_count, operation.width, [&](Range tasks, const Worker& worker) {
-        operation.body(Frame(operation, bases.data(), worker), tasks);
+        operation.body(Frame(operation, bases.data(), worker, round), tasks);
       });
-      if (seconds) seconds[index] = now() - start;
+      if (seconds) seconds[index] += now() - start;
       if (check) check->after(static_cast<int>(index));
     }
   };
   if (!has_primitives) {
-    const auto all = [&] { perform(0, operations.size()); };
+    const auto all = [&] { perform(false); };
     const bool borrow = threads > 1 && call.beside_openmp && should_borrow_openmp_team();
     return borrow ? crew.with_openmp_team(all) : all();
   }
 
   // oneDNN's primitives need OpenMP's team, so it runs what lies between them too.
   const TeamFlushDenormals team_flush(threads);
-  for (size_t begin = 0, end = 0; begin < operations.size(); begin = end) {
-    const bool primitives = operations[begin].starts_threads;
+  while (!at.done()) {
+    const bool primitives = operations[at.index()].starts_threads;
     bool wide = false;
-    for (; end < operations.size() && operations[end].starts_threads == primitives; ++end)
-      wide |= operations[end].width > 1;
-    wide ? crew.with_openmp_team([&] { perform(begin, end); }) : perform(begin, end);
+    for (Cursor ahead = at; !wide && !ahead.done(); ahead.advance()) {
+      if (operations[ahead.index()].starts_threads != primitives) break;
+      wide = operations[ahead.index()].width > 1;
+    }
+    wide ? crew.with_openmp_team([&] { perform(primitives); }) : perform(primitives);
   }
 }
 
@@ -76,17 +111,20 @@ std::vector<std::vector<std::vector<double>>> Program::time_pieces(const Call& c
                                                                    char* arena) const {
   const std::vector<char*> bases = bases_of(*this, call, arena);
   const FlushDenormals flush;
-  std::vector<std::vector<std::vector<double>>> times;
-  for (const Operation& operation : operations) {
+  std::vector<std::vector<std::vector<double>>> times(operations.size());
+  for (Cursor at(operations); !at.done(); at.advance()) {
+    const Operation& operation = operations[at.index()];
     const Job job{operation.task_count, operation.width, nullptr, nullptr};
-    times.emplace_back(job.width);
+    times[at.index()].resize(job.width);
     for (int share = 0; share < job.width; ++share) {
+      std::vector<double>& pieces = times[at.index()][share];
+      pieces.resize(job.pieces(share));
       Worker worker{0};  // one scratch, which is then as warm as each thread's own would be
       for (i64 piece = 0; piece < job.pieces(share); ++piece) {
         const Range tasks = job.tasks_of(share, {piece, piece + 1});
         const double start = now();
-        operation.body(Frame(operation, bases.data(), worker), tasks);
-        times.back()[share].push_back(now() - start);
+        operation.body(Frame(operation, bases.data(), worker, at.round()), tasks);
+        pieces[piece] += now() - start;
         worker.previous = tasks;
       }
     }

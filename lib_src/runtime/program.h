@@ -38,7 +38,7 @@ struct Call {
 
 // Once built it never changes, so any number of threads may run it, each with an arena of its own.
 struct Program {
-  // Where `seconds` is given, it receives each operation's time.
+  // Where `seconds` is given, each operation's time is added to it.
   void run(const Call& call, char* arena, double* seconds = nullptr) const;
   // Runs on one thread, and gives the seconds of each piece, as [operation][share][piece].
   std::vector<std::vector<std::vector<double>>> time_pieces(const Call& call, char* arena) const;

@@ -22,6 +22,7 @@ from .gluon import as_block
 from .inputs import guess_inputs, require_complete, require_known, training_hint, variable_names
 from .labels import cut_labels
 from .outputs import Choice, choose_outputs
+from .recurrent import is_plain_layer, trace_layer
 from .saved import read_model
 
 
@@ -138,7 +139,7 @@ def _from_block(block: Any, samples: list[Any]) -> Model:
     flat = _flat(samples)
     if not flat:
         raise ValueError("a block needs sample inputs")
-    traced = blocks.trace(block, samples)
+    traced = (trace_layer if is_plain_layer(block) else blocks.trace)(block, samples)
     names = [variable.name for variable in traced.runnable.inputs]
     if len(flat) != len(names):
         raise ValueError(f"the block takes {len(names)} inputs, and {len(flat)} samples were given")

@@ -9,9 +9,14 @@ from .. import Backend, Compiled, Graph, Node, Option, Refusal, Region
 from . import ops, running  # noqa: F401  (ops fills the table of operators)
 from .lowering import OPERATORS
 from .plan import check_support, compile_region
+from .zeros import tie_inferred_sizes
 
 _MAX_NODES = 20_000  # keeps a plan within the native loader's limits
 _LIBRARY_OPERATORS = ("Convolution", "FullyConnected", "Pooling")
+
+
+def _count(nodes: Collection[Node]) -> int:
+    return len(nodes) + sum(_count(body.nodes) for node in nodes for body in node.subgraphs)
 
 
 class OneDnnBackend(Backend):
@@ -25,6 +30,11 @@ class OneDnnBackend(Backend):
         "threads": Option(0, range(1025)),
     }
     exact_options = {"winograd": False}
+    takes_loops = True
+
+    def prepare(self, graph: Graph, options: Mapping[str, Any]) -> None:
+        if graph.device == "cpu" and options["mode"] == "graph":
+            tie_inferred_sizes(graph)
 
     def supported_ops(self, graph: Graph, options: Mapping[str, Any]) -> list[int | Refusal]:
         singly = options["mode"] == "library"
@@ -45,7 +55,7 @@ class OneDnnBackend(Backend):
         return [verdict(index, node) for index, node in enumerate(graph.nodes)]
 
     def review(self, region: Region, options: Mapping[str, Any]) -> bool | Refusal:
-        if len(region.nodes) > _MAX_NODES:
+        if _count(region.nodes) > _MAX_NODES:
             return Refusal(f"its region has more than {_MAX_NODES} nodes")
         if options["select"] != "size" or len(region.nodes) > 2:
             return True

@@ -89,6 +89,10 @@ class Lowering:
         """The same, for a kind with several results."""
         return self._known.results(self.step(kind, *inputs))
 
+    def lower_inner(self, node: Node, inputs: list[Step]) -> list[Step]:
+        """The steps for a node of this one's body."""
+        return lower_node(node, inputs, self._known)
+
     def apply(self, x: Step, *links: Link) -> Step:
         """A step for each link, so that patterns see them one by one; fusion joins them again."""
         for link in links:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ..graph import Graph, Node, Ref, Spec
 
@@ -10,6 +12,25 @@ _INPUT_LISTS = {
     "_while_loop": ("cond_input_locs", "func_input_locs"),
     "_cond": ("cond_input_locs", "then_input_locs", "else_input_locs"),
 }
+
+
+class Body(NamedTuple):
+    node: Node
+    graph: Graph
+    specs: dict[str, Spec]  # of its variables
+    outer: Graph
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """For a while, the body is a model like the one round it."""
+        self.graph.attrs, self.graph.device = self.outer.attrs, self.outer.device
+        yield
+        self.graph.attrs = {}
+
+
+def bodies_in(graph: Graph) -> list[Body]:
+    holders = (node for node in graph.nodes if node.subgraphs)
+    return [Body(node, *each, graph) for node in holders for each in bodies(node)]
 
 
 def bodies(node: Node) -> Iterator[tuple[Graph, dict[str, Spec]]]:

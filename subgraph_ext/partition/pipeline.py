@@ -11,7 +11,7 @@ from ..backend import Backend, Compiled, Options, Refusal, Region, Strategy, str
 from ..graph import Graph, Node, Spec
 from ..graph.graph import as_ref
 from . import rewrite
-from .bodies import bodies
+from .bodies import Body, bodies_in
 from .colours import colour
 from .grouping import group
 from .regions import make_regions
@@ -68,40 +68,61 @@ class Pipeline:
         # A body's inputs are fixed by its operator, so nothing there is frozen.
         options = {**self.options, "freeze": False} if in_body else self.options
         strategies = strategies_of(self.backend)
+        self.backend.prepare(graph, options)
+        loops: list[Body] = []
         for index, strategy in enumerate(strategies):
             self.annotate(graph, specs)
-            if index == 0:
-                self._enter_bodies(graph)
+            for body in bodies_in(graph) if index == 0 else ():
+                if self._offers_whole(body.node):
+                    self._annotate_body(body)
+                    loops.append(body)
+                else:
+                    self._enter(body)
             owner = self.backend.name + (f"/{index}" if len(strategies) > 1 else "")
             self._apply(graph, strategy, options, owner, in_body)
+        left = set(graph.nodes)
+        for body in loops:
+            if body.node in left:
+                self._enter(body)
 
-    def _enter_bodies(self, graph: Graph) -> None:
-        for node in graph.nodes:
-            for body, specs in bodies(node) if node.subgraphs else ():
-                body.attrs, body.device = graph.attrs, graph.device
-                order = rewrite.release_order(body)
-                self._partition(body, specs, in_body=True)
-                rewrite.keep_order(body, order)
-                body.attrs = {}
+    def _offers_whole(self, node: Node) -> bool:
+        return self.backend.takes_loops and node.op == "_foreach"
 
-    def _barred(self, graph: Graph, in_body: bool) -> dict[Node, str]:
-        barred = {node: "it holds a subgraph" for node in graph.nodes if node.holds_subgraph}
+    def _annotate_body(self, body: Body) -> None:
+        with body.opened():
+            self.annotate(body.graph, body.specs)
+            for inner in bodies_in(body.graph):
+                self._annotate_body(inner)
+
+    def _enter(self, body: Body) -> None:
+        with body.opened():
+            order = rewrite.release_order(body.graph)
+            self._partition(body.graph, body.specs, in_body=True)
+            rewrite.keep_order(body.graph, order)
+
+    def _barred(self, graph: Graph, naming: rewrite.Naming) -> dict[Node, str]:
+        barred = {
+            node: "it holds a subgraph"
+            for node in graph.nodes
+            if node.holds_subgraph and not self._offers_whole(node)
+        }
         barred.update(self.hazards(graph))
         for node in graph.nodes:
             if node.after:
                 barred.update(dict.fromkeys([node, *node.after], "it has a control dependency"))
-        for ref, name in () if in_body else zip(graph.outputs, self.output_names(graph)):
-            if name != f"{ref.node.name}_output":
-                barred.setdefault(ref.node, f"only MXNet's node can name the output '{name}'")
+        for node, name in naming.beyond_reach().items():
+            barred.setdefault(node, f"only MXNet's node can name the output '{name}'")
         return barred
 
     def _apply(
         self, graph: Graph, strategy: Strategy, options: Options, owner: str, in_body: bool
     ) -> None:
         names = rewrite.make_names_unique(graph)
-        colouring = colour(graph, strategy, options, self._barred(graph, in_body))
+        naming = rewrite.Naming(graph, () if in_body else self.output_names(graph))
+        colouring = colour(graph, strategy, options, self._barred(graph, naming))
         self.reasons.update(colouring.reasons)
-        regions = make_regions(graph, group(graph, colouring.colours), options["freeze"])
+        groups = group(graph, colouring.colours)
+        regions = make_regions(graph, groups, options["freeze"], naming.first_outputs)
 
         def refuse(region: Region, reason: str) -> None:
             self.reasons.update(dict.fromkeys(region.nodes, reason))
@@ -134,7 +155,7 @@ class Pipeline:
             else:
                 raise TypeError(f"compile returned {compiled!r}, not a Compiled, a Refusal or None")
         self.regions_made += len(replacements)
-        rewrite.substitute(graph, replacements, name_outputs=not in_body)
+        rewrite.substitute(graph, replacements, naming)
 
 
 def _normalise(graph: Graph, inputs: Collection[str]) -> None:

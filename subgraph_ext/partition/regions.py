@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 from ..backend import Region
 from ..graph import Graph, Node, Ref
@@ -23,9 +24,12 @@ def _inputs_in_host_order(outputs: list[Ref], members: set[Node]) -> list[Ref]:
     return list(inputs)
 
 
-def make_regions(graph: Graph, groups: list[tuple[int, list[Node]]], freeze: bool) -> list[Region]:
+def make_regions(
+    graph: Graph, groups: list[tuple[int, list[Node]]], freeze: bool, first: Sequence[Ref] = ()
+) -> list[Region]:
+    """The tensors in `first` are the first outputs of their region, whether read or not."""
     owner = {node: index for index, (_, members) in enumerate(groups) for node in members}
-    leaving = list(graph.outputs)
+    leaving = [*first, *graph.outputs]
     for node in graph.nodes:
         leaving += [ref for ref in node.inputs if owner.get(ref.node) != owner.get(node)]
     outputs: list[dict[Ref, None]] = [{} for _ in groups]

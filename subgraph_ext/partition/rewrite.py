@@ -55,9 +55,30 @@ def region_node(
     return node
 
 
-def substitute(
-    graph: Graph, replacements: Sequence[tuple[Region, Node]], name_outputs: bool
-) -> None:
+class Naming:
+    """How the model's outputs keep their names, once regions compute them.
+
+    MXNet calls a node's only output NAME_output, and several NAME_output0, NAME_output1 and so on,
+    unless the operator has names of its own. A copy can take the first form. For the second, one
+    loop gives its region its name and its first outputs.
+    """
+
+    def __init__(self, graph: Graph, names: Sequence[str]) -> None:
+        self.names = dict(zip(graph.outputs, names))
+        numbered = (ref.node for ref, name in self.names.items() if not name.endswith("_output"))
+        self.loop = next((node for node in numbered if node.op == "_foreach"), None)
+        count = self.loop.attr("num_outputs") if self.loop else 0
+        self.first_outputs = [Ref(self.loop, index) for index in range(count) if self.loop]
+
+    def beyond_reach(self) -> dict[Node, str]:
+        return {
+            ref.node: name
+            for ref, name in reversed(self.names.items())
+            if not name.endswith("_output") and ref.node is not self.loop
+        }
+
+
+def substitute(graph: Graph, replacements: Sequence[tuple[Region, Node]], naming: Naming) -> None:
     new = {
         ref: Ref(node, index)
         for region, node in replacements
@@ -67,13 +88,15 @@ def substitute(
         node.inputs = [new.get(ref, ref) for ref in node.inputs]
     outputs = {ref: new.get(ref, ref) for ref in graph.outputs}
     for old, ref in outputs.items():
-        if old == ref or not name_outputs:
+        if old == ref or old not in naming.names:
             continue
-        # MXNet calls an output NAME_output only if its node has no other.
-        if ref.node.op != "_CachedOp" and len(ref.node.subgraphs[0].outputs) == 1:
+        name = naming.names[old].removesuffix("_output")
+        if old.node is naming.loop:
             ref.node.name = old.node.name
+        elif ref.node.op != "_CachedOp" and len(ref.node.subgraphs[0].outputs) == 1:
+            ref.node.name = name
         else:
-            outputs[old] = Ref(Node("_copy", old.node.name, [ref]))
+            outputs[old] = Ref(Node("_copy", name, [ref]))
     graph.outputs = [outputs[ref] for ref in graph.outputs]
     graph.refresh()
 

@@ -18,7 +18,7 @@ import numpy as np
 from ..api.model import Model
 from ..graph import Graph, Node, Ref
 from ..host import inference, runtime
-from . import detection_recipes, index_recipes  # noqa: F401  (they add to RECIPES)
+from . import detection_recipes, index_recipes, recurrent_recipes  # noqa: F401  (add to RECIPES)
 from .builder import Builder
 from .excuses import verdict_on
 from .recipes import CHANNELS, RECIPES, Shape, foreign

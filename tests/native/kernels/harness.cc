@@ -153,6 +153,7 @@ int main(int count, char** libraries) {
       test_products(*table);
       test_windows(*table);
       test_rows(*table);
+      test_cells(*table);
       std::printf("%s: passed", name);
       for (Count* done = counts; done->kernel; *done++ = {})
         std::printf(" %s=%ld", done->kernel, done->cases);

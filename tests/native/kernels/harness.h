@@ -56,3 +56,4 @@ class RandomFinish {
 void test_products(const Table& table);
 void test_windows(const Table& table);
 void test_rows(const Table& table);
+void test_cells(const Table& table);

@@ -105,6 +105,18 @@ void test_gemm(const Kernel<Gemm>& kernel, i64 rows, i64 cols, i64 depth, i64 se
   compare(a, b, finish, c);
 }
 
+void test_thin(const Kernel<Gemm>& kernel, i64 rows, i64 cols, i64 depth) {
+  start_case("thin_gemm", "%ld rows, %ld columns, depth %ld", rows, cols, depth);
+  const Left a(rows, depth, 0, 100);
+  const Factor b(cols, depth, 1);
+  const Matrix panel(depth, round_up(cols, kernel.tile.col_step)), c(rows, cols, pick(3));
+  kernel.pack(b.columns(0, cols), panel.data);
+  RandomFinish finish(c, kernel.tile.col_step, false, false);
+  finish.finish.clamp = false;
+  kernel.run({a.rows, panel.data, {c.data, cols, c.stride}, finish.finish});
+  compare(a, b, finish, c);
+}
+
 void test_sparse(const SparseKernel& kernel, i64 rows, i64 cols, i64 depth, i64 segments) {
   start_case("sparse_gemm", "%ld rows, %ld columns, depth %ld, %ld segments", rows, cols, depth,
              segments);
@@ -166,6 +178,11 @@ void test_products(const Table& table) {
   for (i64 depth : {63, 64, 65, 130}) {
     for (i64 segments = 0; segments <= kMaxSegments; ++segments)
       test_gemm(table.gemm, tile.rows + 1, tile.cols - pick(2), depth, segments);
+  }
+  for (i64 rows = 1; rows <= table.thin_gemm.tile.rows; ++rows) {
+    for (i64 cols = 1; cols <= table.thin_gemm.tile.cols; ++cols) {
+      for (i64 depth : {1, 2, 3, 4, 5, 23}) test_thin(table.thin_gemm, rows, cols, depth);
+    }
   }
   if (const SparseKernel* sparse = table.sparse_gemm) {
     const i64 mask = sparse->mask_depth;

@@ -103,22 +103,22 @@ def resident_mb():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
-def real_models():
-    folder = os.environ.get("SUBGRAPH_EXT_MODELS")
+def real_models(variable="SUBGRAPH_EXT_MODELS"):
+    folder = os.environ.get(variable)
     if not folder:
-        pytest.skip("SUBGRAPH_EXT_MODELS does not name a folder of real models")
+        pytest.skip(f"{variable} does not name a folder of real models")
     return Path(folder), {
         each["name"]: each for each in json.loads(Path(folder, "index.json").read_text())
     }
 
 
-def real_model(name, grow=0):
+def real_model(name, grow=0, variable="SUBGRAPH_EXT_MODELS"):
     """With its trained weights or seeded ones, and inputs whose images are `grow` pixels larger."""
     from subgraph_ext.api import saved
     from subgraph_ext.api.model import as_model
     from subgraph_ext.host import inference
 
-    folder, index = real_models()
+    folder, index = real_models(variable)
     random = np.random.default_rng(0)
     samples = {}
     for key, spec in index[name]["inputs"].items():

@@ -1,6 +1,4 @@
-import os
 from dataclasses import replace
-from pathlib import Path
 
 import mxnet as mx
 import numpy as np
@@ -149,12 +147,8 @@ def test_a_crnn_is_one_region_at_any_width(kind):
     assert ops(symbol_of(net)) == ["_onednn_ext"] and len(symbol_of(net).list_inputs()) == 2
 
 
-def test_lstm_ptb_is_one_region(classic, monkeypatch):
-    if folder := os.environ.get("SUBGRAPH_EXT_MODELS"):
-        monkeypatch.setenv(
-            "SUBGRAPH_EXT_MODELS", str(Path(folder).resolve().parent / "more-models")
-        )
-    model = real_model("lstm_ptb")
+def test_lstm_ptb_is_one_region(classic):
+    model = real_model("lstm_ptb", variable="SUBGRAPH_EXT_MORE_MODELS")
     optimized = taken_whole(model)
     assert len(optimized.params) == 1
     words = {"data": runtime.to_ndarray(np.arange(21, dtype="f").reshape(7, 3))}

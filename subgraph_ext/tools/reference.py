@@ -24,6 +24,7 @@ _SAMPLER = re.compile(
     r"|choice|exponential|gamma|gumbel|laplace|logistic|multinomial|normal|normal_n|pareto|powerd"
     r"|rayleigh|uniform|uniform_n|weibull)"
 )
+SUPPRESSES = re.compile(r"_contrib_(box_nms|MultiBoxDetection|(Multi)?Proposal|bipartite_matching)")
 _LOOPS = ("_foreach", "_while_loop", "_cond")
 _CASTS = ("Cast", "amp_cast")
 
@@ -143,6 +144,8 @@ def _has_float64(node: Node) -> bool:
     if node.op == "Deconvolution":  # these are wrong in 1.9 outside oneDNN, so in float64
         is_dilated = np.any(np.greater(node.attr("dilate", 1), 1))
         return not (is_dilated or np.any(node.attr("target_shape", 0)))
+    if SUPPRESSES.fullmatch(node.op):  # one other decision moves, and so would excuse, every later row
+        return False
     # Fused and quantized operators assume their types, and a sampler would draw other numbers.
     is_fused = node.holds_subgraph and node.op not in _LOOPS
     return not (is_fused or "quantize" in node.op or sampler_in(node))

@@ -20,7 +20,10 @@ from ..host import runtime
 from . import reference
 from .errors import deviation
 
-_ON_BOXES = re.compile(r"_contrib_(box_nms|MultiBoxDetection|(Multi)?Proposal|bipartite_matching)")
+# A rounding in their second input can put a bin's edge, or a sample, on another pixel or outside.
+_ON_PLACES = re.compile(
+    r"ROIPooling|_contrib_(ROIAlign|PSROIPooling|DeformableConvolution)|_npx_deformable_convolution"
+)
 _DECIDES = re.compile(
     r"(_npi_|broadcast_|_)?(argsort|topk|argm(ax|in)(_channel)?|floor|ceil|a?round|rint|fix|trunc"
     r"|sign|((greater|less(er)?|not)_equal|greater|less(er)?|equal)(_scalar)?)"
@@ -33,7 +36,12 @@ Tensors = dict[tuple[int, int], np.ndarray]  # by a decider's number, and its in
 def decides(node: Node) -> bool:
     if node.op == "Cast":
         return "float" not in node.attrs["dtype"]
-    return bool(_DECIDES.fullmatch(node.op) or _ON_BOXES.fullmatch(node.op))
+    return any(each.fullmatch(node.op) for each in (_DECIDES, _ON_PLACES, reference.SUPPRESSES))
+
+
+def _deciding_inputs(node: Node) -> list[tuple[int, Ref]]:
+    inputs = list(enumerate(node.inputs))
+    return inputs[1:2] if _ON_PLACES.fullmatch(node.op) else inputs
 
 
 def scale_of(values: np.ndarray, node: Node) -> np.ndarray:
@@ -57,7 +65,7 @@ def probe(model: Model, run_optimized: Callable[[Model], list[np.ndarray]]) -> T
     wanted: dict[tuple[int, int], Ref] = {
         (number, index): ref
         for number, node in enumerate(filter(decides, graph.nodes))
-        for index, ref in enumerate(node.inputs)
+        for index, ref in _deciding_inputs(node)
         if not ref.node.is_variable
     }
     if not wanted:
@@ -88,6 +96,8 @@ class Steered:
                 if value.shape != own.shape:
                     return results
                 probed[index] = mx.nd.array(value, dtype=own.dtype)
+        if all(a is b for a, b in zip(probed, inputs)):
+            return results
         for index, other in enumerate(operator(probed)):
             if _differ(other.asnumpy(), results[index].asnumpy(), node, self._tolerance):
                 results[index], self.changed[number] = other, node

@@ -14,6 +14,7 @@ import numpy as np
 from ..backend import Executable
 from ..host import notices, runtime
 from ..host.calling import Caller
+from ..partition.rewrite import is_copy
 from . import regions
 from .dtypes import converted, nearest_in_mxnet, variable_dtypes
 from .model import as_model
@@ -49,7 +50,7 @@ class Predictor:
         self._dtypes: dict[tuple[Any, ...], Sequence[Any]] = {}  # to run in, by those given
         self._region: Executable | None = None
         graph = runtime.to_graph(optimized.symbol)
-        results = [ref.node.inputs[0] if ref.node.op == "_copy" else ref for ref in graph.outputs]
+        results = [ref.node.inputs[0] if is_copy(ref.node) else ref for ref in graph.outputs]
         node = results[0].node
         if all(ref.node is node for ref in results) and (
             region := regions.open_region(node, optimized.params)

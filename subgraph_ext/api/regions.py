@@ -9,6 +9,7 @@ from ..backend import FROZEN, Backend, Executable, owner_name, owner_of
 from ..graph import Graph, Node
 from ..host import runtime
 from ..options import resolve
+from ..partition.rewrite import is_copy
 
 backend_of = owner_name
 
@@ -25,7 +26,7 @@ def walk(graph: Graph) -> Iterator[Node]:
 def left(graph: Graph) -> Iterator[Node]:
     """What MXNet runs, less the copies that only give a region's outputs their names back."""
     for node in walk(graph):
-        if not backend_of(node) and not (node.op == "_copy" and backend_of(node.inputs[0].node)):
+        if not backend_of(node) and not (is_copy(node) and backend_of(node.inputs[0].node)):
             yield node
 
 

@@ -11,7 +11,7 @@ import mxnet as mx
 from .. import native
 from ..backend import owner_name, owner_of
 from ..graph import Graph, Node, Ref, loads
-from ..partition.rewrite import names_artifact
+from ..partition.rewrite import is_copy, names_artifact
 from . import callbacks, hazards, runtime, storage
 from .storage import Unseen
 
@@ -83,7 +83,7 @@ class Bound:
                         self._live[name] = params[name]
         self.symbol = runtime.to_symbol(graph, like=symbol) if self.bindings else symbol
         self.is_whole = all(
-            node.is_variable or node.op == "_copy" or owner_name(node) for node in graph.nodes
+            node.is_variable or is_copy(node) or owner_name(node) for node in graph.nodes
         )
         self.forbids_static = any(map(hazards.forbids_static, graph.nodes))
         self.has_python_operator = any(node.op == "Custom" for node in graph.nodes)

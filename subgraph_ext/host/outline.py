@@ -12,6 +12,7 @@ from typing import Any
 from .. import native
 from ..backend import owner_name
 from ..graph import Graph, Node, Ref
+from ..partition.rewrite import is_copy
 from . import runtime
 
 _LIKE_FIRST_INPUT = re.compile(
@@ -29,9 +30,7 @@ def outlined(symbol: Any) -> Any:
             node.subgraphs = [_outline(node.subgraphs[0])]
     # Copies that only give the outputs their names would move every result once more.
     sources = [
-        ref.node.inputs[0]
-        if ref.node.op == "_copy" and owner_name(ref.node.inputs[0].node)
-        else ref
+        ref.node.inputs[0] if is_copy(ref.node) and owner_name(ref.node.inputs[0].node) else ref
         for ref in graph.outputs
     ]
     bare = Graph(sources)

@@ -11,11 +11,17 @@ from ..graph import Graph, Names, Node, Ref, dumps
 from ..native import PYTHON_OPERATOR
 
 ARTIFACT = "__artifact__"  # marks the variable that holds one
+_ONE_PART = {"num_outputs": "1", "axis": "-1"}
 
 
 def names_artifact(name: str) -> bool:
     """For where only a parameter's name is at hand."""
     return bool(re.search(r"_[0-9a-f]{8}_frozen(_\d+)?$", name))
+
+
+def is_copy(node: Node) -> bool:
+    """Such as give a region's outputs their names back."""
+    return node.op == "_copy" or (node.op == "SliceChannel" and node.attrs == _ONE_PART)
 
 
 def region_node(
@@ -60,7 +66,8 @@ class Naming:
 
     MXNet calls a node's only output NAME_output, and several NAME_output0, NAME_output1 and so on,
     unless the operator has names of its own. A copy can take the first form. For the second, one
-    loop gives its region its name and its first outputs.
+    loop gives its region its name and its first outputs, and a split into one part can take
+    NAME_output0 from an operator whose result always has an axis.
     """
 
     def __init__(self, graph: Graph, names: Sequence[str]) -> None:
@@ -69,12 +76,19 @@ class Naming:
         self.loop = next((node for node in numbered if node.op == "_foreach"), None)
         count = self.loop.attr("num_outputs") if self.loop else 0
         self.first_outputs = [Ref(self.loop, index) for index in range(count) if self.loop]
+        self.by_split = {
+            ref
+            for ref, name in self.names.items()
+            if ref.node.op in ("topk", "_contrib_box_nms") and name == f"{ref.node.name}_output0"
+        }
 
     def beyond_reach(self) -> dict[Node, str]:
         return {
             ref.node: name
             for ref, name in reversed(self.names.items())
-            if not name.endswith("_output") and ref.node is not self.loop
+            if not name.endswith("_output")
+            and ref.node is not self.loop
+            and ref not in self.by_split
         }
 
 
@@ -93,6 +107,8 @@ def substitute(graph: Graph, replacements: Sequence[tuple[Region, Node]], naming
         name = naming.names[old].removesuffix("_output")
         if old.node is naming.loop:
             ref.node.name = old.node.name
+        elif old in naming.by_split:
+            outputs[old] = Ref(Node("SliceChannel", old.node.name, [ref], _ONE_PART))
         elif ref.node.op != "_CachedOp" and len(ref.node.subgraphs[0].outputs) == 1:
             ref.node.name = name
         else:

@@ -62,7 +62,7 @@ def suppression(b: Builder, x: Any, shape: Shape) -> Any:
     axis = b.pick(-2, len(rows) - 1, -1, 0)
     end = b.between(1, min(6, table.shape[axis]))
     part = sym.slice_axis(y, axis=axis, begin=b.between(0, end - 1), end=end)
-    return b.pick(sym.identity(y), part)
+    return b.pick(y, part)
 
 
 @recipe

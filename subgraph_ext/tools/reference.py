@@ -25,6 +25,7 @@ _SAMPLER = re.compile(
     r"|rayleigh|uniform|uniform_n|weibull)"
 )
 SUPPRESSES = re.compile(r"_contrib_(box_nms|MultiBoxDetection|(Multi)?Proposal|bipartite_matching)")
+_ROI_ALIGN = "_contrib_ROIAlign"
 _LOOPS = ("_foreach", "_while_loop", "_cond")
 _CASTS = ("Cast", "amp_cast")
 
@@ -39,6 +40,12 @@ def sampler_in(node: Node) -> Node | None:
 
 def draws_samples(model: Model) -> bool:
     return any(map(sampler_in, runtime.to_graph(model.symbol).nodes))
+
+
+def may_vary(model: Model) -> bool:
+    """Whether only `evaluate` gives the same answer each time."""
+    nodes = runtime.to_graph(model.symbol).nodes
+    return draws_samples(model) or any(node.op == _ROI_ALIGN for node in nodes)
 
 
 def separable_graph(model: Model) -> Graph:
@@ -111,6 +118,23 @@ def _operator(node: Node, outputs: int, **changed: str) -> Operator:
                 runtime.data_address(result)  # some operators crash on a blocked layout
         return results
 
+    return _skipping_with_zeros(run) if node.op == _ROI_ALIGN else run
+
+
+def _skipping_with_zeros(roi_align: Operator) -> Operator:
+    """A negative image index skips a region, as in GluonCV's feature pyramids. MXNet's GPU gives
+    zeros for it. Its CPU leaves the result unwritten, and zeroes a number of another region."""
+
+    def run(inputs: list[Any]) -> list[Any]:
+        regions = inputs[1].asnumpy()
+        skipped = regions[:, 0] <= -1
+        if not skipped.any():
+            return roi_align(inputs)
+        regions[skipped] = 0, 0, 0, 1, 1
+        result = roi_align([inputs[0], mx.nd.array(regions, dtype=regions.dtype)])[0].asnumpy()
+        result[skipped] = 0
+        return [mx.nd.array(result, dtype=result.dtype)]
+
     return run
 
 
@@ -144,7 +168,9 @@ def _has_float64(node: Node) -> bool:
     if node.op == "Deconvolution":  # these are wrong in 1.9 outside oneDNN, so in float64
         is_dilated = np.any(np.greater(node.attr("dilate", 1), 1))
         return not (is_dilated or np.any(node.attr("target_shape", 0)))
-    if SUPPRESSES.fullmatch(node.op):  # one other decision moves, and so would excuse, every later row
+    if SUPPRESSES.fullmatch(
+        node.op
+    ):  # one other decision moves, and so would excuse, every later row
         return False
     # Fused and quantized operators assume their types, and a sampler would draw other numbers.
     is_fused = node.holds_subgraph and node.op not in _LOOPS

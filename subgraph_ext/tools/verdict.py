@@ -23,11 +23,11 @@ class Verdict:
 
 
 def answer(model: Model) -> list[np.ndarray]:
-    return reference.evaluate(model) if reference.draws_samples(model) else model.run()
+    return reference.evaluate(model) if reference.may_vary(model) else model.run()
 
 
 def plain_answer(model: Model) -> list[np.ndarray]:
-    return reference.evaluate(model) if reference.draws_samples(model) else model.reference()
+    return reference.evaluate(model) if reference.may_vary(model) else model.reference()
 
 
 def judge(

@@ -100,7 +100,9 @@ def main(action, folder, *names):
         print(f"| {name} | {ours:.0f} ms | {ratios[name]:.2f} |", flush=True)
     for label, group in (("one stage", ONE_STAGE), ("two stages", TWO_STAGE)):
         if own := [ratio for name, ratio in ratios.items() if name in group]:
-            print(f"{label}: geometric mean {statistics.geometric_mean(own):.2f}, least {min(own):.2f}")
+            print(
+                f"{label}: geometric mean {statistics.geometric_mean(own):.2f}, least {min(own):.2f}"
+            )
 
 
 if __name__ == "__main__":

@@ -51,6 +51,13 @@ DECIDERS = {
     "topk": lambda y: S.topk(y, k=1, ret_typ="both", name="decider"),
     "threshold": lambda y: S._internal._greater_scalar(y, scalar=0.5, name="decider"),
     "suppression": suppress,
+    "region": lambda y: S.ROIPooling(
+        S.arange(16).reshape((1, 1, 4, 4)),
+        S.concat(S.zeros(3), y * (3 - 3e-6), dim=0).reshape((1, 5)),
+        pooled_size=(1, 1),
+        spatial_scale=1,
+        name="decider",
+    ),
 }
 
 
@@ -60,6 +67,57 @@ def test_a_near_tie_is_rounding_and_a_wide_gap_is_not(decide):
     assert report["ok"] and report["error"] > 1e-3 and report["near_ties"] == ["decider"]
     report = check(decide(S.sin(X, name="culprit")), np.arcsin([0.5, 0.495]))
     assert not report["ok"] and report["first_wrong_node"] == "culprit"
+
+
+class Suppressing(subgraph_ext.Backend):
+    """Rounds its scores otherwise and suppresses, in one region. It may have a `fault` too."""
+
+    name, fault = "suppressing", None
+
+    def supported_ops(self, graph, options):
+        return [0 if node.op in ("abs", "_contrib_box_nms") else -2 for node in graph.nodes]
+
+    def compile(self, region, options):
+        return subgraph_ext.Compiled(" ".join(ref.node.op for ref in region.outputs).encode())
+
+    def load(self, artifact):
+        def run(x):
+            table = np.abs(x)
+            table[:, 1] *= np.linspace(1, 1 + 2e-6, len(x), dtype="f")
+            kept = []
+            for row in sorted(table, key=lambda row: -row[1]):  # boxes are equal or apart
+                if self.fault == "keeps_all" or all(row[2] != other[2] for other in kept):
+                    kept.append(row)
+            if self.fault == "order":
+                kept[-2:] = kept[-1], kept[-2]
+            result = np.float32([*kept, *[[-1] * 6] * (len(x) - len(kept))])
+            return [table if op == b"abs" else result for op in artifact.split()]
+
+        return run
+
+
+subgraph_ext.register(Suppressing())
+
+
+@pytest.mark.parametrize("fault", [None, "keeps_all", "order"])
+def test_a_near_tie_inside_a_region_hides_no_error_of_the_suppression(fault, monkeypatch):
+    monkeypatch.setattr(Suppressing, "fault", fault)
+    rows = ((0.9, 0), (0.9, 2), (0.7, 0), (0.6, 4), (0.5, 6))
+    table = np.float32([[0, score, left, 0, left + 1, 1] for score, left in rows])
+    symbol = S.contrib.box_nms(S.abs(X), name="decider")
+    report = subgraph_ext.check(symbol, table, backend="suppressing")
+    assert report["error"] > 0.1
+    if fault:
+        assert not report["ok"] and report["first_wrong_node"] == "decider"
+    else:
+        assert report["ok"] and report["near_ties"] == ["decider"]
+
+
+def test_a_skipped_region_is_zeros_and_hides_no_error():
+    regions = S.concat(S.arange(-1, 1).reshape((2, 1)), S.arange(8).reshape((2, 4)) / 2)
+    image = noise(1, 2, 5, 5)
+    assert subgraph_ext.check(S.contrib.ROIAlign(X, regions, (2, 2), 1), image)["error"] < 1e-5
+    assert not check(S.contrib.ROIAlign(S.sin(X), regions, (2, 2), 1), image)["ok"]
 
 
 def test_a_near_tie_excuses_no_other_error():

@@ -10,6 +10,7 @@ namespace {
 using kernels::Fn;
 
 constexpr i64 kTileFloats = 4096;  // stays in the first-level cache between links
+constexpr i64 kFewColumns = 2, kManyRows = 64;
 constexpr double kLinkNanoseconds = 0.1;
 
 // Leaves each tensor a stack of matrices whose columns are contiguous in the first of them, and
@@ -112,7 +113,12 @@ Tensor build_map(const Step& step, Builder& builder) {
   const Dims& dims = builder.dims(step.value);
   if (step.post.empty()) return input;
   if (input.dims != dims) return mapped(builder, input, step.post);
-  const Order order = innermost_of_size(input);
+  Order order = innermost_of_size(input);
+  // A few columns of a wide table, such as a box's centre, would leave most lanes empty.
+  if (input.rank() > 1 && dims[order.back()] <= kFewColumns && !is_dense(input, order)) {
+    const i64 longest = std::max_element(dims.begin(), dims.end()) - dims.begin();
+    if (dims[longest] >= kManyRows) order = with_innermost(order, longest);
+  }
   const Tensor result = builder.result(order);
   emit_map(builder, input, step.post, result);
   return result;

@@ -150,6 +150,9 @@ Dims repeat_shape(const Step& step, const Inputs& inputs) {
 Tensor build_repeat(const Step& step, Builder& builder) {
   const Tensor input = builder.strided(step.input(0)),
                pairs = repeated(step, input, step.has(1) ? builder.dims(step.input(1)) : Dims{});
+  // Repeating only axes of size 1 is a broadcast.
+  if (const std::optional<Tensor> view = reshaped(pairs, builder.dims_before_post()))
+    return mapped(builder, *view, step.post);
   const i64 rank = pairs.rank() / 2;
   const Tensor result =
       builder.result(rank == input.rank() ? memory_order(input) : plain_order(rank), input.type);

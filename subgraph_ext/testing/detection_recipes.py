@@ -39,6 +39,26 @@ def _as_boxes(x: Any) -> Any:
     return sym.reshape(sym.tile(sym.flatten(sym.tanh(x)), reps=(1, 4)), (0, -1, 4))
 
 
+def _in_parts(b: Builder, table: np.ndarray) -> Any:
+    """Joined as detectors join theirs: by columns, perhaps class by class, and then by rows."""
+    cut, width = b.between(1, table.shape[1]), b.pick(None, table.shape[2], table.shape[2])
+    parts = []
+    for rows in filter(np.size, np.split(table, [cut], axis=1)):
+        if width:
+            classes = math.gcd(rows.shape[1], 6)
+            own = b.pick(width, width, rows[0].size // classes)
+            rows = rows.reshape(len(rows), classes, -1, own).swapaxes(0, 1)
+        columns = [
+            sym.transpose(sym.reshape(b.input((each.size,), each.T), each.T.shape))
+            if b.between(0, 1)
+            else sym.reshape(b.input((each.size,), each), each.shape)
+            for each in np.split(rows, b.pick([], [1, 2], [3]), axis=-1)
+        ]
+        part = sym.concat(*columns, dim=b.pick(-1, rows.ndim - 1))
+        parts.append(sym.transpose(part, (1, 0, 2, 3)).reshape((0, -1, width)) if width else part)
+    return sym.concat(*parts, dim=1)
+
+
 @recipe
 def suppression(b: Builder, x: Any, shape: Shape) -> Any:
     rows = (*b.pick((), (1,), (3,), (2, 2)), b.pick(1, 9, 40, 300))
@@ -47,7 +67,7 @@ def suppression(b: Builder, x: Any, shape: Shape) -> Any:
     table[..., score] = _random(b).integers(-2, 9, rows) / 8
     table[..., box : box + 4] = _corners(b, *rows) * b.pick(1, 0.1)
     y = sym.contrib.box_nms(
-        _after(b, x, table),
+        _in_parts(b, table) if len(rows) == 2 and b.between(0, 3) else _after(b, x, table),
         overlap_thresh=b.pick(0, 0.25, 0.45, 0.5, 1),
         valid_thresh=b.pick(0, 0.25, -1),
         topk=b.pick(-1, -1, 0, 1, 5, 100),

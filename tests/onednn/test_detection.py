@@ -6,9 +6,10 @@ import mxnet as mx
 import numpy as np
 import pytest
 from exactness import assert_same, model_of, taken
-from helpers import assert_close, numpy_of, ops_left
+from helpers import assert_close, numpy_of, ops_left, steps
 
 import subgraph_ext
+from subgraph_ext.host import runtime
 from subgraph_ext.testing.detection_recipes import deformable
 from subgraph_ext.testing.random_graphs import single_operator
 
@@ -72,7 +73,7 @@ def test_a_model_may_end_in_an_operator_with_a_hidden_output(head):
     sample = model.samples["x"].asnumpy()
     assert_same(numpy_of(subgraph_ext.Predictor(model)(sample)), model.reference())
     fast = subgraph_ext.optimize(model)
-    assert_same(numpy_of(fast(subgraph_ext.host.runtime.to_ndarray(sample))), model.reference())
+    assert_same(numpy_of(fast(runtime.to_ndarray(sample))), model.reference())
 
 
 REGION_POOLS = {
@@ -151,3 +152,30 @@ def test_senseless_scores_and_offsets_in_a_head():
         taken(model_of([rois], x=scores, y=offsets, z=size)).run(),
         model_of([rois], x=lowest, y=offsets, z=size).reference(),
     )
+
+
+def _by_class(raw, offsets):
+    """As YOLO's head: a row for each class of each anchor, from pixels of 2 + 2 + 5 numbers."""
+    centre, size, scores = (
+        sym.slice_axis(raw, axis=-1, begin=begin, end=end)
+        for begin, end in ((0, 2), (2, 4), (4, 9))
+    )
+    centre = sym.broadcast_add(centre, sym.slice_like(offsets, raw * 0, axes=(1,)))
+    boxes = sym.tile(sym.concat(centre - size * 2, centre + size * 2, dim=-1), (5, 1, 1, 1, 1))
+    scores = sym.transpose(scores, (3, 0, 1, 2)).expand_dims(-1)
+    ids = sym.broadcast_add(scores * 0, sym.arange(5).reshape((0, 1, 1, 1, 1)))
+    return sym.concat(ids, scores, boxes, dim=-1).transpose((1, 0, 2, 3, 4)).reshape((0, -1, 6))
+
+
+@pytest.mark.parametrize("topk", [30, -1])
+def test_a_table_is_read_in_its_parts_and_ties_keep_their_order(topk):
+    table = sym.concat(_by_class(x, z), _by_class(y, z), dim=1)
+    model = model_of(
+        [sym.contrib.box_nms(table, topk=topk, id_index=0, background_id=2)],
+        x=np.round(noise(2, 100, 3, 9) * 2).clip(-2, 3) / 4,
+        y=np.round(noise(2, 7, 3, 9, seed=1) * 2).clip(-2, 3) / 4,
+        z=np.round(noise(1, 100, 1, 2) * 4),
+    )
+    assert_same(taken(model).run(), model.reference())
+    names = steps(model)
+    assert names.count("concat") == 2 and "mul" not in names  # only the corners are joined

@@ -84,11 +84,11 @@ Tensor build_iou(const Step& step, Builder& builder) {
       [=](const Frame& frame, Range mine) {
         const float *rows = frame.read(first), *others = frame.read(second);
         for (i64 row = mine.begin / cols; row * cols < mine.end; ++row) {
-          const SizedBox a = read_box(rows + 4 * row, 1, format);
+          const SizedBox a = read_box(rows + 4 * row, format);
           float* to = frame.write(result) + row * cols;
           const i64 end = std::min(cols, mine.end - row * cols);
           for (i64 col = std::max<i64>(0, mine.begin - row * cols); col < end; ++col) {
-            const SizedBox b = read_box(others + 4 * col, 1, format);
+            const SizedBox b = read_box(others + 4 * col, format);
             // MXNet's two formats differ in whose NaN is passed over.
             const Box &x = format == BoxFormat::corner ? b : a,
                       &y = format == BoxFormat::corner ? a : b;

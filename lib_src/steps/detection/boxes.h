@@ -24,9 +24,9 @@ struct SizedBox : Box {
   float area;
 };
 
-// From four numbers `step` apart. A box that is inside out has no area.
-inline SizedBox read_box(const float* from, i64 step, BoxFormat format) {
-  const float a = from[0], b = from[step], c = from[2 * step], d = from[3 * step];
+// A box that is inside out has no area.
+inline SizedBox read_box(const float* from, BoxFormat format) {
+  const float a = from[0], b = from[1], c = from[2], d = from[3];
   const bool corners = format == BoxFormat::corner;
   const float width = corners ? c - a : c, height = corners ? d - b : d;
   return {corners ? Box{a, b, c, d} : Box::around(a, b, c / 2, d / 2),

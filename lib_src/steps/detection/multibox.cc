@@ -113,7 +113,7 @@ Tensor build_detect(const Step& step, Builder& builder) {
                    to = first;
                    for (i64 rank = 0, count = top.sort(); rank < count; ++rank, to += kColumns) {
                      std::copy_n(from + top[rank].index * kColumns, kColumns, to);
-                     if (!survivors.admit(read_box(to + 2, 1, BoxFormat::corner),
+                     if (!survivors.admit(read_box(to + 2, BoxFormat::corner),
                                           detect.across_classes ? 0 : truncated(to[0])))
                        to[0] = -1;
                    }

@@ -22,14 +22,14 @@ class TopScores {
         wanted_(wanted),
         capacity_(capacity(wanted, total)) {}
 
-  // Indices must rise from call to call, and a score must not be NaN.
+  // The score must not be NaN.
   void offer(float score, i64 index) {
-    if (score <= floor_) return;
+    if (score < floor_.score || (score == floor_.score && index > floor_.index)) return;
     entries_[size_++] = {score, index};
     if (size_ == capacity_) drop_surplus();
   }
-  // No later score enters unless it is higher. NaN at first.
-  float floor() const { return floor_; }
+  // No lower score enters any more. NaN at first.
+  float floor() const { return floor_.score; }
   // Puts the best first, and counts them.
   i64 sort();
   const Entry& operator[](i64 rank) const { return entries_[rank]; }
@@ -40,7 +40,7 @@ class TopScores {
 
   Entry* entries_;
   i64 wanted_, capacity_, size_ = 0;
-  float floor_ = std::numeric_limits<float>::quiet_NaN();
+  Entry floor_{std::numeric_limits<float>::quiet_NaN(), 0};
 };
 
 // The boxes kept so far. Candidates come best first, so a caller may stop when it has enough.

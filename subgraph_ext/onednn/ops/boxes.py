@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from ... import Refusal
-from ..kinds import Kind, Rank
+from ..kinds import Integers, Kind, Rank
 from ..lowering import Lowering, operator
 from ..steps import Step
 
@@ -26,9 +26,11 @@ class Unfused(Kind, in_plans=False):
 
 @dataclass(frozen=True)
 class BoxNms(Unfused):
-    """If `read_axis` is that of the boxes, only the first `read_count` rows are given."""
+    """If `read_axis` is that of the boxes, only the first `read_count` rows are given.
 
-    keeps_rank = True
+    The table may come in `parts`, which follow each other along axis 1. Each is so many inputs,
+    joined along their last axis and then, if there is a `width`, reshaped to rows of that.
+    """
 
     overlap: float
     least_score: float
@@ -42,6 +44,11 @@ class BoxNms(Unfused):
     across_classes: bool = False
     read_axis: int | None = None
     read_count: int | None = None
+    parts: Integers = ()
+    width: int | None = None
+
+    def result_rank(self, ranks: Sequence[Rank]) -> Rank:
+        return 3 if self.parts else ranks[0]
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ PASSES = (
     _each_step(activations.recognise_gate),
     _each_step(attention.drop_round_trip),
     _each_step(detection.stop_suppressing_early),
+    _each_step(detection.leave_table_in_parts),
+    _each_step(detection.skip_values_of_like),
     _each_step(reordering.sink_transpose),
     _each_step(folding.fold_padding),
     folding.fold_scales_and_shifts,

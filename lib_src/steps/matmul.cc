@@ -28,6 +28,10 @@ Tensor build_matmul(const Step& step, Builder& builder) {
       step.post);
 }
 
+Tensor build_like_product(const Step& step, Builder& builder) {
+  return mapped(builder, filled(builder, 0, builder.dims_before_post()), step.post);
+}
+
 struct Dot {
   bool transpose_a, transpose_b;
 
@@ -69,6 +73,8 @@ Tensor build_dot(const Step& step, Builder& builder) {
 }
 
 const Declared<> kMatmul("matmul", {"left:empty right:empty"}, matmul_shape, build_matmul);
+const Declared<> kLikeProduct("like_product", {"left:empty right:empty"}, matmul_shape,
+                              build_like_product);
 const Declared<Dot> kDot("dot", {"left:empty right:empty"}, dot_shape, build_dot);
 
 }  // namespace

@@ -27,15 +27,28 @@ def imperative(node: Node, outputs: int) -> Callable[..., Any]:
     )
 
 
+def for_reference(node: Node, outputs: int) -> Callable[..., Any]:
+    """The same, with an answer where MXNet's CPU leaves memory as it found it."""
+    call = imperative(node, outputs)
+
+    # Feature pyramids give a region the image index -1 to get zeros, as MXNet's GPU code does.
+    def align(data: Any, regions: Any) -> Any:
+        regions = regions.as_nd_ndarray()
+        is_wanted = regions[:, 0] > -1
+        pooled = call(data, mx.nd.where(is_wanted, regions, mx.nd.zeros_like(regions)))
+        return mx.nd.where(is_wanted, pooled, mx.nd.zeros_like(pooled))
+
+    return align if node.op == "_contrib_ROIAlign" else call
+
+
 def stepwise(graph: Graph, plain: bool) -> Callable[[Mapping[str, Any]], list[np.ndarray]]:
     """With `plain`, each result goes back to plain layout before it is read: some of MXNet's
     operators crash on the blocked layout that its convolutions leave behind."""
     last_reader: dict[Ref, Node | None] = {ref: node for node in graph.nodes for ref in node.inputs}
     last_reader.update(dict.fromkeys(graph.outputs))
     outputs = {ref.node: ref.output + 1 for ref in sorted(last_reader, key=lambda ref: ref.output)}
-    calls = {
-        node: imperative(node, outputs.get(node, 1)) for node in graph.nodes if not node.is_variable
-    }
+    make = for_reference if plain else imperative
+    calls = {node: make(node, outputs.get(node, 1)) for node in graph.nodes if not node.is_variable}
 
     def run(arrays: Mapping[str, Any]) -> list[np.ndarray]:
         values = {Ref(node): arrays[node.name] for node in graph.variables}

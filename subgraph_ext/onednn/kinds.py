@@ -127,6 +127,12 @@ class Matmul(Computes):
         return None if None in ranks else max(rank or 0 for rank in ranks)
 
 
+class LikeProduct(Matmul):
+    """Zeros in the shape of the product, which cost nothing."""
+
+    computes = False
+
+
 @dataclass(frozen=True)
 class Dot(Computes):
     transpose_a: bool = False

@@ -118,7 +118,8 @@ class Pipeline:
         self, graph: Graph, strategy: Strategy, options: Options, owner: str, in_body: bool
     ) -> None:
         names = rewrite.make_names_unique(graph)
-        naming = rewrite.Naming(graph, () if in_body else self.output_names(graph))
+        compiles = type(strategy).compile is not Strategy.compile
+        naming = rewrite.Naming(graph, () if in_body else self.output_names(graph), compiles)
         colouring = colour(graph, strategy, options, self._barred(graph, naming))
         self.reasons.update(colouring.reasons)
         groups = group(graph, colouring.colours)
@@ -148,6 +149,8 @@ class Pipeline:
             compiled = _verdict(strategy.compile, region, options)
             if isinstance(compiled, Refusal):
                 refuse(region, compiled.reason)
+            elif compiled is None and naming.donor in region.nodes:
+                refuse(region, "its region is not compiled, and so cannot name the model's outputs")
             elif compiled is None or isinstance(compiled, Compiled):
                 replacements.append(
                     (region, rewrite.region_node(graph, region, compiled, owner, names))

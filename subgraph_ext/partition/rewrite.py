@@ -12,6 +12,7 @@ from ..native import PYTHON_OPERATOR
 
 ARTIFACT = "__artifact__"  # marks the variable that holds one
 _ONE_PART = {"num_outputs": "1", "axis": "-1"}
+_NEVER_SCALAR = ("topk", "sort", "_contrib_box_nms")
 
 
 def names_artifact(name: str) -> bool:
@@ -66,20 +67,26 @@ class Naming:
 
     MXNet calls a node's only output NAME_output, and several NAME_output0, NAME_output1 and so on,
     unless the operator has names of its own. A copy can take the first form. For the second, one
-    loop gives its region its name and its first outputs, and a split into one part can take
-    NAME_output0 from an operator whose result always has an axis.
+    loop or topk gives its region its name and its first outputs, and a split into one part can
+    take NAME_output0 from an operator whose result always has an axis.
     """
 
-    def __init__(self, graph: Graph, names: Sequence[str]) -> None:
+    def __init__(self, graph: Graph, names: Sequence[str], compiles: bool) -> None:
         self.names = dict(zip(graph.outputs, names))
-        numbered = (ref.node for ref, name in self.names.items() if not name.endswith("_output"))
-        self.loop = next((node for node in numbered if node.op == "_foreach"), None)
-        count = self.loop.attr("num_outputs") if self.loop else 0
-        self.first_outputs = [Ref(self.loop, index) for index in range(count) if self.loop]
+        numbered = [ref for ref, name in self.names.items() if not name.endswith("_output")]
+        loops = [ref.node for ref in numbered if ref.node.op == "_foreach"]
+        # A region that MXNet runs has names of its own.
+        tops = [ref.node for ref in numbered if ref.node.op == "topk" and ref.output and compiles]
+        self.donor = next(iter(loops + tops), None)
+        self.first_outputs = [
+            Ref(node, index)
+            for node in (loops + tops)[:1]
+            for index in range(node.attr("num_outputs", 2))
+        ]
         self.by_split = {
             ref
             for ref, name in self.names.items()
-            if ref.node.op in ("topk", "_contrib_box_nms") and name == f"{ref.node.name}_output0"
+            if ref.node.op in _NEVER_SCALAR and name == f"{ref.node.name}_output0"
         }
 
     def beyond_reach(self) -> dict[Node, str]:
@@ -87,7 +94,7 @@ class Naming:
             ref.node: name
             for ref, name in reversed(self.names.items())
             if not name.endswith("_output")
-            and ref.node is not self.loop
+            and ref.node is not self.donor
             and ref not in self.by_split
         }
 
@@ -105,7 +112,7 @@ def substitute(graph: Graph, replacements: Sequence[tuple[Region, Node]], naming
         if old == ref or old not in naming.names:
             continue
         name = naming.names[old].removesuffix("_output")
-        if old.node is naming.loop:
+        if old.node is naming.donor:
             ref.node.name = old.node.name
         elif old in naming.by_split:
             outputs[old] = Ref(Node("SliceChannel", old.node.name, [ref], _ONE_PART))

@@ -107,7 +107,7 @@ def _own_random_stream(graph: Graph) -> Iterator[None]:
 def _operator(node: Node, outputs: int, **changed: str) -> Operator:
     alone = node.alone()
     alone.attrs.update(changed)
-    call, sampler = eager.imperative(alone, outputs), sampler_in(node)
+    call, sampler = eager.for_reference(alone, outputs), sampler_in(node)
 
     def run(inputs: list[Any]) -> list[Any]:
         if sampler:

@@ -12,6 +12,7 @@ import subgraph_ext
 from subgraph_ext.host import runtime
 from subgraph_ext.testing.detection_recipes import deformable
 from subgraph_ext.testing.random_graphs import single_operator
+from subgraph_ext.tools.reference import in_float64
 
 sym = mx.sym
 x, y, z = sym.var("x"), sym.var("y"), sym.var("z")
@@ -96,6 +97,15 @@ def test_a_senseless_region_reads_only_the_image_and_harms_no_other(pool):
     assert_close(result[kept], model.reference()[0][kept])
     assert np.abs(result).max() <= np.abs(noise(2, 20, 9, 7)).max()
     assert not result[regions[:, 0] != sound[:, 0]].any()
+
+
+def test_the_references_give_zeros_for_a_region_that_is_switched_off():
+    regions = np.array([[0, 1, 1, 5, 4], [-1] * 5, [0, 2, 0, 6, 8]], np.float32)
+    pooled = sym.contrib.ROIAlign(x, y, (2, 2), 1)
+    model = model_of([pooled], x=noise(1, 3, 9, 7), y=regions)
+    for (expected,) in (model.reference(), in_float64(model)):
+        assert expected[::2].all() and not expected[1].any()
+        assert_close(taken(model).run(), expected)
 
 
 def test_a_region_far_larger_than_the_image_is_still_right():

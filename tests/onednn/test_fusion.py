@@ -145,6 +145,18 @@ def test_pattern(name):
         assert assert_right(case(build), "onednn_ext", {"select": "all", **options}) == "right"
 
 
+def test_a_mask_may_take_its_shape_from_the_scores():
+    b = Builder()
+    q, k, v = b.input((3, 5, 8)), b.input((3, 9, 8)), b.input((3, 9, 4))
+    scores = sym.batch_dot(sym.contrib.div_sqrt_dim(q), k, transpose_b=True) * 2
+    rows, columns = (sym.contrib.arange_like(scores, axis=axis) for axis in (1, 2))
+    mask = sym.broadcast_lesser_equal(columns.reshape((1, 1, -1)), rows.reshape((1, -1, 1)))
+    scores = sym.where(sym.broadcast_like(mask, scores), scores, sym.ones_like(scores) * -1e18)
+    model = b.model(sym.batch_dot(sym.softmax(scores), v))
+    assert "attention+div+mul+fill_unless" in steps(model)
+    assert assert_right(model, "onednn_ext", {}) == "right"
+
+
 def square_layer(x, weight):
     return sym.FullyConnected(x, weight, num_hidden=256, no_bias=True)
 

@@ -6,7 +6,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from exactness import array, assert_same, model_of, taken
-from helpers import native_calls, only_v2, ops_left, symbol_of
+from helpers import native_calls, numpy_of, only_v2, ops_left, symbol_of
 
 import subgraph_ext
 from subgraph_ext.host import runtime
@@ -38,6 +38,25 @@ def test_equal_elements_come_in_the_order_of_mxnet(dtype, ascending):
     tops = [sym.topk(x, k=k, ret_typ="both", is_ascend=ascending) for k in counts]
     outputs = [each for top in tops for each in top]
     assert_as_mxnet([*outputs, sym.argmax(x, axis=1), sym.argmin(x, axis=1)], x=values)
+
+
+@pytest.mark.parametrize("chosen", [(0, 1), (1,), (2, 1, 3, 0), (3,)])
+def test_ranked_outputs_keep_the_names_that_mxnet_gives(chosen):
+    outputs = [*sym.topk(x * 2, k=2, ret_typ="both", name="top"), x + 1, sym.sort(x, name="all")]
+    model = model_of([outputs[at] for at in chosen], x=-GRID % 5)
+    optimized = taken(model)
+    assert not ops_left(optimized.symbol)
+    assert optimized.symbol.list_outputs() == model.symbol.list_outputs()
+    assert_same(optimized.run(), model.reference())
+    assert_same(numpy_of(subgraph_ext.Predictor(model, select="all")(-GRID % 5)), model.reference())
+
+
+def test_a_second_pair_of_ranked_outputs_stays_with_mxnet():
+    model = model_of([*sym.topk(x, ret_typ="both"), *sym.topk(-x, ret_typ="both")], x=GRID)
+    optimized, reasons = model.optimized("onednn_ext", {"select": "all"})
+    assert ops_left(optimized.symbol) == ["topk"] and "name the output" in str(reasons)
+    assert optimized.symbol.list_outputs() == model.symbol.list_outputs()
+    assert_same(optimized.run(), model.reference())
 
 
 def test_the_first_few_are_found_without_sorting_the_rest():

@@ -87,7 +87,8 @@ class Shape(Kind):
 @operator("topk", "sort", "argsort", heavy=True, dtypes=FLOAT32_OR_INTEGER)
 def sort(op: Lowering) -> list[Step]:
     """Equal elements come in MXNet's order. `topk` sorts only what it keeps, up to an eighth of a
-    row; past that, NaN comes last. Not where sorted values are themselves an output of the model."""
+    row; past that, NaN comes last. Of those whose values and indices come in a pair, only one may
+    give its indices straight to the model's outputs."""
     is_topk, is_flat = op.node.op == "topk", op.node.attrs.get("axis") == "None"
     returns = {"sort": "value", "argsort": "indices"}.get(op.node.op) or op.choice(
         "ret_typ", ("value", "indices", "mask", "both"), "indices"

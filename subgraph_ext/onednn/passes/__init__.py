@@ -16,6 +16,7 @@ def _each_step(rule: Callable[[Program, Step], None]) -> Callable[[Program], Non
 PASSES = (
     _each_step(activations.recognise_gate),
     _each_step(attention.drop_round_trip),
+    attention.detach_masks,
     _each_step(detection.stop_suppressing_early),
     _each_step(detection.leave_table_in_parts),
     _each_step(detection.skip_values_of_like),

@@ -7,14 +7,20 @@ from collections import defaultdict
 from ..kinds import (
     INFER,
     KEEP,
+    Arange,
     Attention,
+    Broadcast,
     Concat,
     Dense,
+    Fill,
+    LikeProduct,
     Matmul,
     Range,
     Reshape,
+    ReshapeLike,
     Size,
     Slice,
+    SliceLike,
     Softmax,
 )
 from ..steps import MAX_LINKS, Link, Program, Step, make
@@ -24,6 +30,8 @@ _is_product = Pattern(Matmul)
 _is_softmax = Pattern(Softmax, axis=ANY, log=False, temperature=ANY)
 _stacks_matrices = Pattern(Reshape, codes=(INFER, KEEP, KEEP), reverse=True)
 _keeps_matrices = Pattern(Reshape, codes=lambda codes: codes[-2:] == (KEEP, KEEP), reverse=True)
+# The input of which a kind reads only the shape.
+_SHAPE_INPUT = {Fill: 0, Arange: 0, Size: 0, Broadcast: 1, ReshapeLike: 1, SliceLike: 1}
 
 
 def drop_round_trip(program: Program, step: Step) -> None:
@@ -46,6 +54,24 @@ def _is_uniform_scale(link: Link) -> bool:
         operand is not None and operand.link() == Link("sqrt") and operand.inputs[0].is_a(Size)
     )
     return link.fn in ("mul", "div") and (operand is None or root_of_size)
+
+
+def _unscaled(step: Step) -> Step:
+    link = step.link()
+    return step.inputs[0] if link and _is_uniform_scale(link) else step
+
+
+def detach_masks(program: Program) -> None:
+    """A mask that takes its shape from the scores would be a second reader, and so store them."""
+    for step in program.steps:
+        at = _SHAPE_INPUT.get(type(step.attrs), len(step.inputs))
+        if at >= len(step.inputs) or step.inputs[at] is None or step.constant:
+            continue
+        product = _unscaled(step.inputs[at])
+        if _is_product(product) and not (product.post or product.constant):
+            queries, keys = product.inputs
+            step.inputs[at] = make(LikeProduct(), [_unscaled(queries), keys], step.nodes)
+    program.refresh()
 
 
 def recognise_attention(program: Program, step: Step) -> None:

@@ -287,6 +287,10 @@ def encoder_layer(net: Net, tokens: Any, width: int, lengths: Any = None) -> Any
         scores = sym.SequenceMask(
             sym.swapaxes(scores, 1, 2), sym.repeat(lengths, heads), True, value=-1e18, axis=1
         ).swapaxes(1, 2)
+    elif heads % 2:  # causal, with a mask that takes its shape from the scores
+        places = sym.contrib.arange_like(scores, axis=1)
+        mask = sym.broadcast_lesser_equal(places.reshape((1, 1, -1)), places.reshape((1, -1, 1)))
+        scores = sym.where(sym.broadcast_like(mask, scores), scores, sym.ones_like(scores) * -1e18)
     weights = sym.softmax(scores)
     if net.chance(0.3):  # what is left of an old dropout
         weights = weights * 0.9

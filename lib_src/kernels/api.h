@@ -76,7 +76,7 @@ enum class Cell { relu, tanh, lstm, gru };
 
 // One step of some recurrent units, for `rows` sequences.
 struct CellStep {
-  // In MXNet's order, with their biases, and padded to whole vectors.
+  // In blocks of `gate_stride` units, a power of two: each has its gates in MXNet's order.
   struct Gates {
     const float* data;
     i64 stride, gate_stride;
@@ -93,7 +93,7 @@ struct Table {
 
   Kernel<Gemm> gemm;
   const SparseKernel* sparse_gemm;  // null where it is not known to gain
-  Kernel<Gemm> thin_gemm;           // one tile of rows, not gathered; it finishes with a bias alone
+  Kernel<Gemm> thin_gemm;           // for few rows or weights in cache; no gathered rows
   Kernel<Gemv> gemv;
   Kernel<DepthwiseRow> depthwise;
   List<WinogradKernel> winograd;

@@ -9,28 +9,34 @@ namespace {
 constexpr int kThinRows = 3;
 constexpr int kFloatsAhead = 256;
 
-// So few sums would each wait for their last addition, so several sets of them take turns.
+// A few sums would each wait for their last addition, so several sets of them take turns.
 template <int Height, int Vectors>
-void thin_tile(const Gemm& g) {
-  constexpr int kSets = Height == 1 ? 4 : 2, kWidth = Vectors * kLanes;
+void thin_tile(const Gemm& g, i64 row) {
+  constexpr int kRounds = 4, kWidth = Vectors * kLanes;
+  constexpr int kSets = Height * Vectors >= 8 ? 1 : Height * Vectors >= 3 ? 2 : 4;
   Accumulators<Height, Vectors> sets[kSets] = {};
   const float *starts[Height], *b = g.b;
   SX_UNROLL
-  for (int r = 0; r < Height; ++r) starts[r] = g.a.data + r * g.a.stride;
+  for (int r = 0; r < Height; ++r) starts[r] = g.a.data + (row + r) * g.a.stride;
+  const bool streams = g.next.data;
   i64 k = 0;
-  for (; k + kSets <= g.a.depth; k += kSets, b += kSets * kWidth) {
+  for (; k + kRounds <= g.a.depth; k += kRounds, b += kRounds * kWidth) {
+    if (streams) {
+      SX_UNROLL
+      for (int at = 0; at < kRounds * kWidth; at += 16) __builtin_prefetch(b + kFloatsAhead + at);
+    }
     SX_UNROLL
-    for (int at = 0; at < kSets * kWidth; at += 16) __builtin_prefetch(b + kFloatsAhead + at);
-    SX_UNROLL
-    for (int set = 0; set < kSets; ++set) sets[set].add_product(starts, k + set, b + set * kWidth);
+    for (int i = 0; i < kRounds; ++i) sets[i % kSets].add_product(starts, k + i, b + i * kWidth);
   }
   for (; k < g.a.depth; ++k, b += kWidth) sets[0].add_product(starts, k, b);
-  sets[0].each([&](Vec sum, int r, int v) SX_LAMBDA {
+  const Finish& f = g.finish;
+  sets[0].each([&](Vec& sum, int r, int v) SX_LAMBDA {
     SX_UNROLL
     for (int set = 1; set < kSets; ++set) sum += sets[set].of[r][v];
-    if (g.finish.bias) sum += load(g.finish.bias + v * kLanes);
-    store(g.c.data + r * g.c.stride + v * kLanes, sum, g.c.cols - v * kLanes);
+    if (f.bias) sum += load(f.bias + v * kLanes);
   });
+  sets[0].finish(f, f.addend ? f.addend + row * f.addend_stride : nullptr,
+                 g.c.data + row * g.c.stride, g.c.stride, g.c.cols - (Vectors - 1) * kLanes);
 }
 
 template <int Vectors>
@@ -38,11 +44,18 @@ void thin_panel(const Gemm& g) {
   if constexpr (Vectors > 1) {
     if (g.c.cols <= (Vectors - 1) * kLanes) return thin_panel<Vectors - 1>(g);
   }
-  constexpr void (*kTiles[kThinRows])(const Gemm&) = {thin_tile<1, Vectors>, thin_tile<2, Vectors>,
-                                                      thin_tile<3, Vectors>};
-  kTiles[g.a.count - 1](g);
+  constexpr void (*kTiles[kTileRows])(const Gemm&, i64) = {
+      thin_tile<1, Vectors>, thin_tile<2, Vectors>, thin_tile<3, Vectors>,
+      thin_tile<4, Vectors>, thin_tile<5, Vectors>, thin_tile<6, Vectors>};
+  if (g.a.count <= kTileRows) return kTiles[g.a.count - 1](g, 0);
+  const i64 tiles = (g.a.count + kTileRows - 1) / kTileRows;
+  const i64 height = g.a.count / tiles, taller = g.a.count % tiles * (height + 1);
+  for (i64 row = 0; row < taller; row += height + 1) kTiles[height](g, row);
+  for (i64 row = taller; row < g.a.count; row += height) kTiles[height - 1](g, row);
 }
 
+// It reads the gemm kernel's panels, but fetches no next one. So it is the faster for up to
+// `kThinRows` rows, and for any number where the weights are in cache.
 constexpr Kernel<Gemm> kThinGemm{
     kFloats, {kThinRows, kPanel, kLanes}, pack_rows<kLanes>, thin_panel<kPanelVectors>};
 
@@ -86,10 +99,11 @@ SX_INLINE Vec cell_tanh(Vec x) {
 // One vector of units.
 struct Units {
   const CellStep& step;
-  i64 row, col, count;
+  i64 gate_count, row, col, count;
 
   SX_INLINE Vec read(const CellStep::Gates& gates, int gate) const {
-    return load(gates.data + row * gates.stride + gate * gates.gate_stride + col);
+    const i64 earlier = (col & -gates.gate_stride) * (gate_count - 1);
+    return load(gates.data + row * gates.stride + earlier + gate * gates.gate_stride + col);
   }
   SX_INLINE Vec sum(int gate) const {
     return read(step.from_input, gate) + read(step.from_state, gate);
@@ -98,11 +112,11 @@ struct Units {
   SX_INLINE float* memory() const { return step.memory.data + row * step.memory.stride + col; }
 };
 
-template <class NewState>
+template <int Gates, class NewState>
 SX_INLINE void each_vector(const CellStep& step, NewState new_state) {
   for (i64 row = 0; row < step.hidden.rows; ++row) {
     for (i64 col = 0; col < step.hidden.cols; col += kLanes) {
-      const Units units{step, row, col, step.hidden.cols - col};
+      const Units units{step, Gates, row, col, step.hidden.cols - col};
       store(units.hidden(), new_state(units), units.count);
     }
   }
@@ -110,25 +124,25 @@ SX_INLINE void each_vector(const CellStep& step, NewState new_state) {
 
 // In two passes, each short enough for the CPU to overlap its rounds.
 SX_INLINE void lstm_step(const CellStep& step) {
-  each_vector(step, [](const Units& u) SX_LAMBDA {
+  each_vector<4>(step, [](const Units& u) SX_LAMBDA {
     Vec e[] = {-u.sum(0), -u.sum(1), 2.f * u.sum(2), -u.sum(3)};
     less_one_exponentials(e);
     const Vec kept = sigmoid_from(e[1]) * load(u.memory(), u.count);
     store(u.memory(), kept + sigmoid_from(e[0]) * tanh_from(e[2]), u.count);
     return sigmoid_from(e[3]);
   });
-  each_vector(step, [](const Units& u) SX_LAMBDA {
+  each_vector<4>(step, [](const Units& u) SX_LAMBDA {
     return load(u.hidden(), u.count) * cell_tanh(load(u.memory(), u.count));
   });
 }
 
 SX_INLINE void gru_step(const CellStep& step) {
-  each_vector(step, [&](const Units& u) SX_LAMBDA {
+  each_vector<3>(step, [&](const Units& u) SX_LAMBDA {
     Vec e[] = {-u.sum(0)};
     less_one_exponentials(e);
     return u.read(step.from_input, 2) + sigmoid_from(e[0]) * u.read(step.from_state, 2);
   });
-  each_vector(step, [&](const Units& u) SX_LAMBDA {
+  each_vector<3>(step, [&](const Units& u) SX_LAMBDA {
     Vec e[] = {-u.sum(1), 2.f * load(u.hidden(), u.count)};
     less_one_exponentials(e);
     const Vec update = sigmoid_from(e[0]);
@@ -141,9 +155,10 @@ void cell_step(const CellStep& given) {
   const CellStep step = given;  // which no store can then change
   switch (step.cell) {
     case Cell::relu:
-      return each_vector(step, [](const Units& u) SX_LAMBDA { return at_least(u.sum(0), Vec{}); });
+      return each_vector<1>(step,
+                            [](const Units& u) SX_LAMBDA { return at_least(u.sum(0), Vec{}); });
     case Cell::tanh:
-      return each_vector(step, [](const Units& u) SX_LAMBDA { return cell_tanh(u.sum(0)); });
+      return each_vector<1>(step, [](const Units& u) SX_LAMBDA { return cell_tanh(u.sum(0)); });
     case Cell::lstm:
       return lstm_step(step);
     case Cell::gru:

@@ -2,60 +2,99 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
-#include "steps/layers/panels.h"
+#include "plan/tensor.h"
+#include "platform/cpu.h"
+#include "platform/threads.h"
 
 namespace sx {
 
-// The gates of one panel of units lie together, so a thread's share of the units is one stretch of
-// memory. The biases follow the weights.
+// Its columns come in blocks, each with all the gates of a few units, so a thread's share of the
+// units is one stretch of memory. A block is cut into panels. The biases follow the weights.
 class GateMatrix {
  public:
+  static constexpr i64 kGateUnits = 16;
+
+  // The sums of some blocks, over the part of the depth that starts at `first` and `rows` covers.
+  struct Product {
+    kernels::Rows rows;
+    float* sums;  // of the first block
+    i64 stride;
+    i64 first = 0;
+    bool with_bias = true, adds = false;
+    bool streams = true;  // the weights come from beyond the core's own caches
+    bool backwards = false;
+  };
+
   GateMatrix(i64 gates, i64 units, i64 depth)
-      : gates(gates), units(units), depth(depth), panels(units) {}
+      : gates(gates),
+        units(units),
+        depth(depth),
+        block_units(gates > 1 ? kGateUnits : 4 * kGateUnits),
+        blocks(divide_up(units, block_units)),
+        cols(gates * round_up(units, gates > 1 ? kGateUnits : cpu_kernels().gemm.tile.col_step)) {}
 
   i64 plain_floats() const { return gates * units * depth; }
   // Whole cache lines.
-  i64 packed_floats() const { return round_up(gates * panels.padded_cols() * (depth + 1), 16); }
+  i64 packed_floats() const { return round_up(cols * (depth + 1), 16); }
+  Range units_of(Range some) const {
+    return {std::min(some.begin * block_units, units), std::min(some.end * block_units, units)};
+  }
+  Range cols_of(Range some) const {
+    return {some.begin * block_units * gates, std::min(some.end * block_units * gates, cols)};
+  }
 
   // `weights` is [gate][unit][depth], and `bias` is [gate][unit] or null.
-  void pack(const float* weights, const float* bias, Range some_panels, float* packed) const {
-    for (i64 index = some_panels.begin; index < some_panels.end; ++index) {
-      const Panel& panel = panels[index];
-      for (i64 gate = 0; gate < gates; ++gate) {
-        const i64 first = gate * units + panel.col;
-        cpu_kernels().gemm.pack({weights + first * depth, panel.cols, depth, depth, 1},
-                                packed + weights_at(panel, gate));
-        std::fill_n(packed + bias_at(panel, gate), panel.padded, 0.f);
-        if (bias) std::copy_n(bias + first, panel.cols, packed + bias_at(panel, gate));
+  void pack(const float* weights, const float* bias, Range some, float* packed) const {
+    std::vector<float> gathered;
+    each_panel(some, false, [&](i64 first, i64 width) {
+      gathered.assign(width * depth, 0.f);
+      for (i64 col = first; col < first + width; ++col) {
+        const i64 unit = col / (gates * kGateUnits) * kGateUnits + col % kGateUnits;
+        const i64 row = col / kGateUnits % gates * units + unit;
+        packed[cols * depth + col] = bias && unit < units ? bias[row] : 0.f;
+        if (unit < units)
+          std::copy_n(weights + row * depth, depth, gathered.data() + (col - first) * depth);
       }
-    }
+      cpu_kernels().gemm.pack({gathered.data(), width, depth, depth, 1}, packed + first * depth);
+    });
   }
 
-  // Writes a gate's sums `gate_stride` after the last one's. `then` is the panel to come.
-  void multiply(const float* packed, const kernels::Rows& rows, i64 index, i64 then,
-                kernels::Sums sums, i64 gate_stride) const {
+  // With one gate, the padding of the sums is not written.
+  void multiply(const float* packed, Range some, const Product& product) const {
     const kernels::Table& table = cpu_kernels();
-    const auto run = rows.count <= table.thin_gemm.tile.rows ? table.thin_gemm.run : table.gemm.run;
-    const Panel& panel = panels[index];
-    for (i64 gate = 0; gate < gates; ++gate, sums.data += gate_stride) {
-      const Panel& next = gate + 1 < gates ? panel : panels[then];
-      kernels::Gemm gemm{rows, packed + weights_at(panel, gate), sums};
-      gemm.finish.bias = packed + bias_at(panel, gate);
-      gemm.next = {packed + weights_at(next, gate + 1 < gates ? gate + 1 : 0), next.padded * depth};
+    const bool is_thin = !product.streams || product.rows.count <= table.thin_gemm.tile.rows;
+    const auto run = is_thin ? table.thin_gemm.run : table.gemm.run;
+    const i64 written = gates > 1 ? cols : units, origin = cols_of(some).begin;
+    kernels::Gemm gemm{product.rows, nullptr, {}};
+    gemm.finish.addend_stride = product.stride;
+    each_panel(some, product.backwards, [&](i64 col, i64 width) {
+      gemm.b = packed + col * depth + product.first * width;
+      gemm.c = {product.sums + col - origin, std::min(width, written - col), product.stride};
+      if (product.with_bias) gemm.finish.bias = packed + cols * depth + col;
+      if (product.adds) gemm.finish.addend = gemm.c.data;
+      if (product.streams) {
+        const i64 next =
+            std::clamp<i64>(col + (product.backwards ? -width : width), 0, cols - width);
+        gemm.next = {gemm.b + (next - col) * depth, width * product.rows.depth};
+      }
       run(gemm);
-    }
+    });
   }
 
-  i64 gates, units, depth;
-  Panels panels;
+  i64 gates, units, depth, block_units, blocks, cols;
 
  private:
-  i64 weights_at(const Panel& panel, i64 gate) const {
-    return (gates * panel.before + gate * panel.padded) * depth;
-  }
-  i64 bias_at(const Panel& panel, i64 gate) const {
-    return (gates * depth + gate) * panels.padded_cols() + panel.col;
+  template <class Visit>
+  void each_panel(Range some, bool backwards, const Visit& visit) const {
+    const i64 width = cpu_kernels().gemm.tile.cols;
+    for (i64 done = 0; done < some.size(); ++done) {
+      const i64 block = backwards ? some.end - 1 - done : some.begin + done;
+      const Range own = cols_of({block, block + 1});
+      for (i64 col = own.begin; col < own.end; col += width)
+        visit(col, std::min(width, own.end - col));
+    }
   }
 };
 

@@ -58,13 +58,13 @@ std::vector<Dims> recurrent_shapes(const Step& step, const Inputs& inputs) {
   return shapes;
 }
 
-// One layer's part of the parameter vector. Tasks are a direction's panels, matrix after matrix.
+// One layer's part of the parameter vector. Tasks are a direction's blocks, matrix after matrix.
 struct Packer {
   Sweep sweep;
   i64 first_matrix, first_bias;
 
-  i64 panels() const { return 2 * sweep.from_state.panels.size() + sweep.projection.panels.size(); }
-  i64 tasks() const { return sweep.directions * panels(); }
+  i64 blocks() const { return 2 * sweep.from_state.blocks + sweep.projection.blocks; }
+  i64 tasks() const { return sweep.directions * blocks(); }
 
   void pack(const float* parameters, Range tasks, float* packed) const {
     const float *weights = parameters + first_matrix, *bias = parameters + first_bias;
@@ -72,9 +72,9 @@ struct Packer {
       for (const GateMatrix* matrix : {&sweep.from_input, &sweep.from_state, &sweep.projection}) {
         const bool has_bias = matrix != &sweep.projection;
         const Range mine{std::max<i64>(tasks.begin - first, 0),
-                         std::min(tasks.end - first, matrix->panels.size())};
+                         std::min(tasks.end - first, matrix->blocks)};
         matrix->pack(weights, has_bias ? bias : nullptr, mine, packed);
-        first += matrix->panels.size();
+        first += matrix->blocks;
         weights += matrix->plain_floats();
         packed += matrix->packed_floats();
         if (has_bias) bias += matrix->gates * matrix->units;

@@ -3,21 +3,30 @@
 #include "steps/recurrent/sweep.h"
 
 #include "steps/layers/grid.h"
+#include "steps/recurrent/schedule.h"
 
 namespace sx {
 namespace {
 
-constexpr i64 kBlockRows = 96;
+constexpr i64 kMostRows = 96;
 constexpr i64 kSpanFloats = 1 << 20;  // of input products, which wait in the last-level cache
 constexpr i64 kGroupFloats = 2048;    // of state products, which wait in the first
 
 // Some steps of a sweep. A step is counted in its direction's own order.
 class Span {
  public:
-  Span(const Sweep& sweep, Place products, Tensor unprojected, Range steps)
+  struct Buffers {
+    Place products;
+    Place sums;          // with bands: each direction's state products, for this step and the next
+    Tensor unprojected;  // without a place where there is no projection
+  };
+
+  Span(const Sweep& sweep, const Schedule& schedule, const Buffers& buffers, Range steps)
       : sweep_(sweep),
-        products_(products),
-        unprojected_(std::move(unprojected)),
+        schedule_(schedule),
+        products_(buffers.products),
+        sums_(buffers.sums),
+        unprojected_(buffers.unprojected),
         steps_(steps),
         batch_(sweep.input.dims[1]),
         input_stride_(*row_stride(sweep.input, plain_order(3))),
@@ -25,74 +34,48 @@ class Span {
         width_(sweep.from_state.depth) {}
 
   // Rows a large power of two apart would compete for a few cache sets.
-  static i64 product_stride(const Sweep& sweep) {
-    return sweep.from_input.gates * sweep.from_input.panels.padded_cols() + 16;
-  }
+  static i64 product_stride(const Sweep& sweep) { return round_up(sweep.from_input.cols, 32) + 16; }
 
   void emit_input_products(Builder& builder) const {
     const GateMatrix& matrix = sweep_.from_input;
-    const i64 rows = steps_.size() * batch_, blocks = divide_up(rows, kBlockRows);
+    const i64 rows = steps_.size() * batch_, parts = divide_up(rows, kMostRows);
     const double weights = 1.0 * sweep_.directions * matrix.plain_floats();
     builder.emit(Operation(text("recurrent input ", cpu_kernels().name))
                      .flops(2 * rows * weights)
                      .cost(weights * (rows / 40.0 + 0.1))
-                     .tasks(sweep_.directions * blocks * matrix.panels.size())
+                     .tasks(sweep_.directions * parts * matrix.blocks)
                      .reads(sweep_.input, sweep_.weights)
                      .writes(products_),
-                 [span = *this, rows, blocks](const Frame& frame, Range tasks) {
-                   each_run(tasks, span.sweep_.from_input.panels.size(), [&](i64 at, Range panels) {
-                     span.multiply_input(frame, at / blocks, split(rows, blocks, at % blocks),
-                                         panels);
+                 [span = *this, rows, parts](const Frame& frame, Range tasks) {
+                   each_run(tasks, span.sweep_.from_input.blocks, [&](i64 at, Range blocks) {
+                     span.multiply_input(frame, at / parts, split(rows, parts, at % parts), blocks);
                    });
                  });
   }
 
-  // Threads that take whole sequences never wait for each other, but each reads all the weights.
   void emit_steps(Builder& builder) const {
-    constexpr double kMeeting = 1200;  // nanoseconds, with the state's way to the other cores
-    const i64 directions = sweep_.directions, threads = builder.threads();
-    const i64 slices = std::clamp<i64>(threads / directions, 1, batch_);
-    const double apart =
-        step_nanoseconds(divide_up(batch_, slices), 1) * divide_up(directions * slices, threads);
-    const i64 width = width_for(directions * step_nanoseconds(batch_, 1),
-                                directions * sweep_.from_state.panels.size(), threads);
-    const double together = step_nanoseconds(batch_, 1.0 * directions / width) +
-                            kMeeting * (unprojected_.place ? 2 : 1);
-    // A thread that falls behind can be helped only where they meet.
-    apart <= 1.05 * together ? emit_sequences(builder, slices) : emit_units(builder, width);
+    if (schedule_.by_sequences) return emit_sequences(builder);
+    sums_ ? emit_bands(builder) : emit_units(builder);
   }
 
  private:
-  double state_weights() const {
-    return 1.0 * sweep_.from_state.plain_floats() + sweep_.projection.plain_floats();
-  }
+  i64 block_cols() const { return sweep_.from_state.gates * sweep_.from_state.block_units; }
+  i64 bands() const { return divide_up(sweep_.from_state.blocks, schedule_.band_blocks); }
 
-  // One core's time for a `share` of one direction's units.
-  double step_nanoseconds(i64 rows, double share) const {
-    constexpr double kFloatsInCache = 100e3;
-    const double weights = share * state_weights();
-    return weights * std::max(rows / 45.0, weights <= kFloatsInCache ? 0.04 : 0.06) +
-           share * rows * sweep_.from_state.gates * sweep_.from_state.units / 2;
-  }
-
-  i64 group_panels(i64 rows) const {
-    const i64 each = rows * sweep_.from_state.gates * cpu_kernels().gemm.tile.cols;
-    return std::max<i64>(1, kGroupFloats / each);
-  }
-
-  Operation step_operation(const char* name) const {
-    const i64 block = kBlockRows * sweep_.from_state.gates * cpu_kernels().gemm.tile.cols;
+  // For the share of a step's work that `weights` stand for in each direction.
+  Operation step_operation(const char* name, double weights) const {
     Operation operation(text(name, ' ', cpu_kernels().name));
-    operation.scratch(4 * std::max(kGroupFloats, block));
+    operation.flops(2 * sweep_.directions * batch_ * weights);
+    operation.cost(sweep_.directions * schedule_.nanoseconds * weights / sweep_.state_weights());
+    operation.scratch(4 * std::max(kGroupFloats, kMostRows * block_cols()));
     operation.reads(sweep_.weights, products_, sweep_.initial).writes(sweep_.output);
-    return operation.writes(sweep_.memory.place).writes(unprojected_.place);
+    return operation.writes(sweep_.memory.place).writes(unprojected_.place).writes(sums_);
   }
 
-  void emit_sequences(Builder& builder, i64 slices) const {
-    const double steps = 1.0 * sweep_.directions * steps_.size();
-    builder.emit(step_operation("recurrent sequences")
-                     .flops(2 * steps * batch_ * state_weights())
-                     .cost(steps * step_nanoseconds(batch_, 1))
+  void emit_sequences(Builder& builder) const {
+    const i64 slices = schedule_.parts;
+    builder.emit(step_operation(sums_ ? "recurrent sequences in bands" : "recurrent sequences",
+                                steps_.size() * sweep_.state_weights())
                      .tasks(sweep_.directions * slices),
                  [span = *this, slices](const Frame& frame, Range tasks) {
                    for (i64 task = tasks.begin; task < tasks.end; ++task)
@@ -101,28 +84,37 @@ class Span {
                  });
   }
 
-  void emit_units(Builder& builder, i64 width) const {
+  void emit_units(Builder& builder) const {
     using Part = void (Span::*)(const Frame&, i64, i64, Range, Range) const;
     const auto emit = [&](const char* name, const GateMatrix& matrix, Part part) {
-      const i64 panels = matrix.panels.size(), count = sweep_.directions * panels;
-      const double weights = 1.0 * sweep_.directions * matrix.plain_floats();
-      builder.emit(step_operation(name)
-                       .flops(2 * batch_ * weights)
-                       .cost(step_nanoseconds(batch_, 1) * weights / state_weights())
-                       .tasks(count),
+      const i64 blocks = matrix.blocks, count = sweep_.directions * blocks, width = schedule_.parts;
+      builder.emit(step_operation(name, matrix.plain_floats()).tasks(count),
                    [=, span = *this](const Frame& frame, Range tasks) {
                      const i64 step = span.steps_.begin + frame.round();
                      const auto run = [&](i64 direction, Range some) {
                        (span.*part)(frame, direction, step, {0, span.batch_}, some);
                      };
-                     if (step % 2 == 0) return each_run(tasks, panels, run);
+                     if (step % 2 == 0) return each_run(tasks, blocks, run);
                      for (i64 share = 0; share < width; ++share)
-                       each_run(mirrored(tasks, split(count, width, share)), panels, run);
+                       each_run(mirrored(tasks, split(count, width, share)), blocks, run);
                    });
     };
     builder.begin_loop(steps_.size());
     emit("recurrent units", sweep_.from_state, &Span::advance);
     if (unprojected_.place) emit("recurrent projection", sweep_.projection, &Span::project);
+    builder.end_loop();
+  }
+
+  void emit_bands(Builder& builder) const {
+    builder.begin_loop(steps_.size() * bands());
+    builder.emit(step_operation("recurrent units in bands", sweep_.state_weights() / bands())
+                     .tasks(sweep_.directions * schedule_.band_blocks),
+                 [span = *this, bands = bands()](const Frame& frame, Range tasks) {
+                   each_run(tasks, span.schedule_.band_blocks, [&](i64 direction, Range some) {
+                     span.advance_band(frame, direction, span.steps_.begin + frame.round() / bands,
+                                       frame.round() % bands, some);
+                   });
+                 });
     builder.end_loop();
   }
 
@@ -150,96 +142,157 @@ class Span {
            direction * width_;
   }
 
-  void multiply_input(const Frame& frame, i64 direction, Range rows, Range panels) const {
+  const float* products_at(const Frame& frame, i64 direction, i64 step, i64 row) const {
+    const i64 earlier = (time_of(direction, step) - first_time(direction)) * batch_;
+    return frame.read(products_) + product_offset(direction, earlier + row);
+  }
+  kernels::Rows state_before(const Frame& frame, i64 direction, i64 step, Range rows) const {
+    if (step)
+      return {output_at(frame, direction, step - 1, rows.begin), rows.size(), width_,
+              output_stride_};
+    return {frame.read(sweep_.initial) + (direction * batch_ + rows.begin) * width_, rows.size(),
+            width_, width_};
+  }
+
+  void multiply_input(const Frame& frame, i64 direction, Range rows, Range blocks) const {
     const GateMatrix& matrix = sweep_.from_input;
     const i64 first = first_time(direction) * batch_ + rows.begin;
     const kernels::Rows input{frame.read(sweep_.input) + first * input_stride_, rows.size(),
                               matrix.depth, input_stride_};
     float* const products = frame.write(products_) + product_offset(direction, rows.begin);
-    for (i64 index = panels.begin; index < panels.end; ++index) {
-      const Panel& panel = matrix.panels[index];
-      matrix.multiply(weights(frame, direction), input, index, (index + 1) % matrix.panels.size(),
-                      {products + panel.col, panel.padded, product_stride(sweep_)},
-                      matrix.panels.padded_cols());
-    }
+    matrix.multiply(weights(frame, direction), blocks,
+                    {input, products + matrix.cols_of(blocks).begin, product_stride(sweep_)});
   }
 
   void run_steps(const Frame& frame, i64 direction, Range rows) const {
     for (i64 step = steps_.begin; step < steps_.end; ++step) {
-      advance(frame, direction, step, rows, {0, sweep_.from_state.panels.size()});
-      if (unprojected_.place)
-        project(frame, direction, step, rows, {0, sweep_.projection.panels.size()});
+      if (sums_) {
+        for (i64 turn = 0; turn < bands(); ++turn)
+          advance_band(frame, direction, step, turn, {0, schedule_.band_blocks});
+        continue;
+      }
+      advance(frame, direction, step, rows, {0, sweep_.from_state.blocks});
+      if (unprojected_.place) project(frame, direction, step, rows, {0, sweep_.projection.blocks});
     }
   }
 
   // Odd steps go through the weights backwards, and so begin with those that are still in cache.
-  void advance(const Frame& frame, i64 direction, i64 step, Range rows, Range panels) const {
-    const i64 blocks = divide_up(rows.size(), kBlockRows);
-    const i64 group = group_panels(divide_up(rows.size(), blocks));
-    for (i64 block = 0; block < blocks; ++block) {
-      for (i64 done = 0; done < panels.size(); done += group) {
-        const Range some{panels.begin + done, std::min(panels.begin + done + group, panels.end)};
-        advance_group(frame, direction, step, covered(rows, blocks, {block, block + 1}),
-                      step % 2 ? mirrored(some, panels) : some);
+  void advance(const Frame& frame, i64 direction, i64 step, Range all_rows, Range blocks) const {
+    const float* const packed = weights(frame, direction) + sweep_.from_input.packed_floats();
+    const i64 parts = divide_up(all_rows.size(), kMostRows);
+    for (i64 part = 0; part < parts; ++part) {
+      const Range rows = covered(all_rows, parts, {part, part + 1});
+      const i64 group = std::max<i64>(1, kGroupFloats / (rows.size() * block_cols()));
+      GateMatrix::Product product{state_before(frame, direction, step, rows), frame.scratch(),
+                                  group * block_cols()};
+      product.streams = schedule_.streams;
+      product.backwards = step % 2;
+      for (i64 begin = blocks.begin; begin < blocks.end; begin += group) {
+        Range some{begin, std::min(begin + group, blocks.end)};
+        if (product.backwards) some = mirrored(some, blocks);
+        fetch_products(frame, direction, step, rows, some);
+        sweep_.from_state.multiply(packed, some, product);
+        apply_gates(frame, direction, step, rows, some, product.sums, product.stride);
       }
     }
   }
 
-  void advance_group(const Frame& frame, i64 direction, i64 step, Range rows, Range panels) const {
+  // A step goes through its units band by band, so the earlier bands' new state is ready. The
+  // weights from those bands are therefore multiplied by the old state and the new at once, and
+  // the next step, which takes the bands in the other order, needs only the remaining weights.
+  void advance_band(const Frame& frame, i64 direction, i64 step, i64 turn, Range within) const {
     const GateMatrix& matrix = sweep_.from_state;
-    const i64 state_row = direction * batch_ + rows.begin, units = matrix.units;
-    const kernels::Rows before{step ? output_at(frame, direction, step - 1, rows.begin)
-                                    : frame.read(sweep_.initial) + state_row * width_,
-                               rows.size(), width_, step ? output_stride_ : width_};
-    const Range cols = matrix.panels.cols_of(panels);
-    const i64 padded = round_up(cols.size(), cpu_kernels().gemm.tile.col_step);
-    const float* const packed = weights(frame, direction) + sweep_.from_input.packed_floats();
-    for (i64 done = 0; done < panels.size(); ++done) {
-      const i64 index = step % 2 ? panels.end - 1 - done : panels.begin + done;
-      const i64 then = std::clamp<i64>(index + (step % 2 ? -1 : 1), 0, matrix.panels.size() - 1);
-      const Panel& panel = matrix.panels[index];
-      matrix.multiply(
-          packed, before, index, then,
-          {frame.scratch() + panel.col - cols.begin, panel.padded, matrix.gates * padded}, padded);
-    }
+    const bool is_first = step == steps_.begin, descends = (step - steps_.begin) % 2;
+    const i64 first = (descends ? bands() - 1 - turn : turn) * schedule_.band_blocks;
+    const Range blocks{first + within.begin, std::min(first + within.end, matrix.blocks)};
+    if (blocks.size() <= 0) return;
+    const Range own = matrix.units_of({first, first + schedule_.band_blocks});
+    const Range ready = descends ? Range{own.end, width_} : Range{0, own.begin};
 
-    const i64 row = (time_of(direction, step) - first_time(direction)) * batch_ + rows.begin;
+    // Both steps' sums lie in the order of time, as their states do.
+    const Range rows{0, batch_}, cols = matrix.cols_of(blocks);
+    const i64 stride = product_stride(sweep_), slot = batch_ * stride;
+    float* const both = frame.write(sums_) + 2 * direction * slot + cols.begin;
+    float *const now = both + direction * slot, *const next = both + (1 - direction) * slot;
+    for (i64 at = 0; at < slot; at += stride) {
+      if (!is_first) std::copy_n(next + at, cols.size(), now + at);
+      std::fill_n(next + at, cols.size(), 0.f);
+    }
+    fetch_products(frame, direction, step, rows, blocks);
+
+    const float* const packed = weights(frame, direction) + sweep_.from_input.packed_floats();
+    const kernels::Rows before = state_before(frame, direction, step, rows);
+    const kernels::Rows after = state_before(frame, direction, step + 1, rows);
+    const kernels::Rows pair{direction ? after.data : before.data, 2 * batch_, width_,
+                             output_stride_};
+    for (i64 block = blocks.begin; block < blocks.end; ++block) {
+      const auto multiply = [&](kernels::Rows state, Range depth, float* sums, bool with_bias) {
+        if (!depth.size()) return;
+        state.data += depth.begin, state.depth = depth.size();
+        matrix.multiply(packed, {block, block + 1},
+                        {state, sums + (block - blocks.begin) * block_cols(), stride, depth.begin,
+                         with_bias, !is_first, schedule_.streams});
+      };
+      if (is_first) {
+        multiply(before, {0, width_}, now, true);
+        multiply(after, ready, next, false);
+        continue;
+      }
+      if (descends) multiply(before, own, now, true);  // in the order of memory
+      multiply(pair, ready, both, false);
+      if (!descends) multiply(before, own, now, true);
+    }
+    apply_gates(frame, direction, step, rows, blocks, now, stride);
+  }
+
+  // They arrive while the state is multiplied.
+  void fetch_products(const Frame& frame, i64 direction, i64 step, Range rows, Range blocks) const {
+    const Range cols = sweep_.from_state.cols_of(blocks);
+    const float* row = products_at(frame, direction, step, rows.begin);
+    for (i64 done = 0; done < rows.size(); ++done, row += product_stride(sweep_)) {
+      for (i64 col = cols.begin; col < cols.end; col += 16) __builtin_prefetch(row + col, 0, 2);
+    }
+  }
+
+  void apply_gates(const Frame& frame, i64 direction, i64 step, Range rows, Range blocks,
+                   const float* sums, i64 stride) const {
+    const GateMatrix& matrix = sweep_.from_state;
+    const Range units = matrix.units_of(blocks);
+    const i64 in_state = (direction * batch_ + rows.begin) * matrix.units + units.begin;
     kernels::CellStep cells{
         sweep_.cell,
-        {frame.read(products_) + product_offset(direction, row) + cols.begin,
-         product_stride(sweep_), matrix.panels.padded_cols()},
-        {frame.scratch(), matrix.gates * padded, padded},
-        {nullptr, before.stride, nullptr, output_stride_, rows.size(), cols.size(), 0, 0},
-        {nullptr, cols.size(), units}};
+        {products_at(frame, direction, step, rows.begin) + matrix.cols_of(blocks).begin,
+         product_stride(sweep_), GateMatrix::kGateUnits},
+        {sums, stride, GateMatrix::kGateUnits},
+        {nullptr, 0, nullptr, output_stride_, rows.size(), units.size(), 0, 0},
+        {nullptr, units.size(), matrix.units}};
     if (unprojected_.place) {
-      cells.hidden.dst = frame.write(unprojected_) + state_row * units + cols.begin;
-      cells.hidden.dst_stride = units;
+      cells.hidden.dst = frame.write(unprojected_) + in_state;
+      cells.hidden.dst_stride = matrix.units;
     } else {
-      cells.hidden.src = before.data + cols.begin;
-      cells.hidden.dst = output_at(frame, direction, step, rows.begin) + cols.begin;
+      const kernels::Rows before = state_before(frame, direction, step, rows);
+      cells.hidden.src = before.data + units.begin;
+      cells.hidden.src_stride = before.stride;
+      cells.hidden.dst = output_at(frame, direction, step, rows.begin) + units.begin;
     }
-    if (sweep_.memory.place)
-      cells.memory.data = frame.write(sweep_.memory) + state_row * units + cols.begin;
+    if (sweep_.memory.place) cells.memory.data = frame.write(sweep_.memory) + in_state;
     cpu_kernels().cell_step(cells);
   }
 
-  void project(const Frame& frame, i64 direction, i64 step, Range rows, Range panels) const {
+  void project(const Frame& frame, i64 direction, i64 step, Range rows, Range blocks) const {
     const GateMatrix& matrix = sweep_.projection;
-    const float* const packed = weights(frame, direction + 1) - matrix.packed_floats();
     const kernels::Rows hidden{
         frame.read(unprojected_) + (direction * batch_ + rows.begin) * matrix.depth, rows.size(),
         matrix.depth, matrix.depth};
-    for (i64 index = panels.begin; index < panels.end; ++index) {
-      const Panel& panel = matrix.panels[index];
-      float* const output = output_at(frame, direction, step, rows.begin) + panel.col;
-      matrix.multiply(packed, hidden, index, std::min(index + 1, panels.end - 1),
-                      {output, panel.cols, output_stride_}, 0);
-    }
+    float* const output = output_at(frame, direction, step, rows.begin);
+    matrix.multiply(weights(frame, direction + 1) - matrix.packed_floats(), blocks,
+                    {hidden, output + matrix.cols_of(blocks).begin, output_stride_});
   }
 
   Sweep sweep_;
-  Place products_;
-  Tensor unprojected_;  // without a place where there is no projection
+  Schedule schedule_;
+  Place products_, sums_;
+  Tensor unprojected_;
   Range steps_;
   i64 batch_, input_stride_, output_stride_, width_;
 };
@@ -250,12 +303,15 @@ void emit_sweep(Builder& builder, const Sweep& sweep) {
   const i64 steps = sweep.input.dims[0], batch = sweep.input.dims[1];
   const i64 row_floats = sweep.directions * Span::product_stride(sweep);
   const i64 spans =
-      divide_up(steps, divide_up(std::max(2 * kBlockRows, kSpanFloats / row_floats), batch));
-  const Place products = builder.buffer(4 * elements({divide_up(steps, spans), batch, row_floats}));
-  const Tensor unprojected =
-      sweep.projection.units ? builder.fresh(sweep.memory.dims, plain_order(3)) : Tensor{};
+      divide_up(steps, divide_up(std::max(2 * kMostRows, kSpanFloats / row_floats), batch));
+  const Schedule schedule = schedule_of(sweep, builder.threads());
+  const bool has_bands = schedule.band_blocks < sweep.from_state.blocks;
+  const Span::Buffers buffers{
+      builder.buffer(4 * elements({divide_up(steps, spans), batch, row_floats})),
+      has_bands ? builder.buffer(4 * elements({2, batch, row_floats})) : Place{},
+      sweep.projection.units ? builder.fresh(sweep.memory.dims, plain_order(3)) : Tensor{}};
   for (i64 index = 0; index < spans; ++index) {
-    const Span span(sweep, products, unprojected, split(steps, spans, index));
+    const Span span(sweep, schedule, buffers, split(steps, spans, index));
     span.emit_input_products(builder);
     span.emit_steps(builder);
   }

@@ -16,6 +16,9 @@ struct Sweep {
   Tensor input = {}, output = {};    // (steps, batch, features), as rows
   Tensor initial = {}, memory = {};  // (directions, batch, units), dense; only an LSTM has memory
 
+  double state_weights() const {
+    return 1.0 * from_state.plain_floats() + projection.plain_floats();
+  }
   i64 direction_floats() const {
     return from_input.packed_floats() + from_state.packed_floats() + projection.packed_floats();
   }

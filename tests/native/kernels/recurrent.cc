@@ -5,12 +5,14 @@
 
 namespace {
 
+constexpr i64 kBlock = 16;
+
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 void test_cell(const Table& table, Cell cell, i64 rows, i64 cols, float scale) {
   start_case("cell_step", "cell %d, %ld x %ld", static_cast<int>(cell), rows, cols);
   const i64 gates = cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1;
-  const i64 padded = round_up(cols, table.gemm.tile.col_step);
+  const i64 padded = round_up(cols, kBlock);
   const Matrix x(rows, gates * padded, pick(3)), h(rows, gates * padded, pick(3));
   const Matrix before(rows, cols, pick(3)), after(rows, cols, pick(3));
   const Matrix memory(rows, cols, pick(3)), remembered(rows, cols);
@@ -18,14 +20,15 @@ void test_cell(const Table& table, Cell cell, i64 rows, i64 cols, float scale) {
   if (!pick(4)) x(pick(rows), pick(cols)) = pick(2) ? kNan : kInfinity;
   memory.copy(remembered);
   table.cell_step({cell,
-                   {x.data, x.stride, padded},
-                   {h.data, h.stride, padded},
+                   {x.data, x.stride, kBlock},
+                   {h.data, h.stride, kBlock},
                    {before.data, before.stride, after.data, after.stride, rows, cols, 0, 0},
                    {memory.data, cols, memory.stride}});
   for (i64 row = 0; row < rows; ++row) {
     for (i64 col = 0; col < cols; ++col) {
       const auto gate = [&](i64 index, double share = 1) {
-        return x(row, index * padded + col) + share * h(row, index * padded + col);
+        const i64 at = (col / kBlock * gates + index) * kBlock + col % kBlock;
+        return x(row, at) + share * h(row, at);
       };
       double wanted = 0, kept = remembered(row, col);
       if (cell == Cell::lstm) {

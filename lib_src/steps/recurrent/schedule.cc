@@ -1,0 +1,76 @@
+#include "steps/recurrent/schedule.h"
+
+#include <unistd.h>
+
+#include <cmath>
+
+namespace sx {
+namespace {
+
+// Nanoseconds: for threads to meet and pass on the state, and for one weight to be read.
+constexpr double kMeeting = 1500, kFromCache = 0.06, kStreamed = 0.2;
+constexpr double kProductsPerNanosecond = 45;
+constexpr i64 kMostRowsInBands = 4, kMostBands = 16;
+
+double floats_in_cache() {
+  static const long kBytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return (kBytes > 0 ? kBytes : 512 << 10) / 4.0;
+}
+
+// One core's time for a `share` of one direction's units.
+double step_nanoseconds(const Sweep& sweep, i64 rows, double share, i64 bands) {
+  const double weights = share * sweep.state_weights();
+  const double read =
+      weights <= floats_in_cache() ? kFromCache : kStreamed * (bands + 1) / (2 * bands);
+  return weights * std::max(rows / kProductsPerNanosecond, read) +
+         share * rows * sweep.from_state.gates * sweep.from_state.units / 2;
+}
+
+// Going backwards on odd steps saves a cache's worth of reading; bands save nearly half of it all.
+// A projected state has no part that is ready before the rest.
+bool gains_from_bands(const Sweep& sweep, double share) {
+  if (getenv("BANDS")) return atoi(getenv("BANDS")) > 1;
+  return !sweep.projection.units && sweep.input.dims[0] > 2 &&
+         sweep.input.dims[1] <= kMostRowsInBands &&
+         share * sweep.state_weights() > 1.5 * floats_in_cache();
+}
+
+}  // namespace
+
+Schedule schedule_of(const Sweep& sweep, int threads) {
+  const i64 directions = sweep.directions, batch = sweep.input.dims[1];
+  const i64 blocks = sweep.from_state.blocks;
+  const double alone = step_nanoseconds(sweep, batch, 1, 1);
+  const auto streams = [&](double share) {
+    return share * sweep.state_weights() > 1.1 * floats_in_cache();
+  };
+
+  const i64 slices = std::clamp<i64>(threads / directions, 1, batch);
+  const i64 own_band = slices == 1 && gains_from_bands(sweep, 1)
+                           ? divide_up(blocks, getenv("BANDS") ? atoi(getenv("BANDS")) : kMostBands)
+                           : blocks;
+  const double apart =
+      step_nanoseconds(sweep, divide_up(batch, slices), 1, divide_up(blocks, own_band)) *
+      divide_up(directions * slices, threads);
+
+  const i64 width = width_for(directions * alone, directions * blocks, threads);
+  const double share = 1.0 * directions / width;
+  i64 band = blocks;
+  if (gains_from_bands(sweep, share)) {
+    const double best = getenv("BANDS")
+                            ? atoi(getenv("BANDS"))
+                            : std::sqrt(share * sweep.state_weights() * kStreamed / (2 * kMeeting));
+    const i64 even = width % directions ? width : width / directions;
+    band = std::min(blocks, round_up(static_cast<i64>(std::ceil(blocks / best)), even));
+  }
+  const i64 bands = divide_up(blocks, band);
+  const double together = step_nanoseconds(sweep, batch, share, bands) +
+                          kMeeting * (sweep.projection.units ? 2 : bands);
+
+  // A thread that falls behind can be helped only where they meet.
+  if (getenv("APART") ? atoi(getenv("APART")) : apart <= 1.05 * together)
+    return {true, slices, own_band, streams(1), alone};
+  return {false, width, band, streams(share), alone};
+}
+
+}  // namespace sx

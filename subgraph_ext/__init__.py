@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .api.loading import load
     from .api.optimize import optimize
     from .api.predictor import Predictor
-    from .backend import Backend, Compiled, Option, Refusal, Region, Selector, Strategy, register
+    from .backend import Backend, Calibration, Compiled, Option, Refusal, Region, Selector, Strategy, register
     from .graph import Graph, Node, Pattern, Ref
     from .host.runtime import as_symbol
     from .native import cache_info, clear_cache, lib_path, set_cache_capacity
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .tools.profile import profile
 
 _HOMES = {
-    "backend": "Backend Strategy Selector Region Compiled Refusal Option register",
+    "backend": "Backend Strategy Selector Region Calibration Compiled Refusal Option register",
     "graph": "Graph Node Ref Pattern",
     "host.runtime": "as_symbol",
     "native": "lib_path cache_info set_cache_capacity clear_cache",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -34,12 +34,26 @@ class Refusal(Exception):
         self.reason = reason
 
 
+class Calibration:
+    """What a region meets on the batches of the option `calibration`, while it is compiled."""
+
+    def __len__(self) -> int:
+        """The number of batches."""
+        raise NotImplementedError
+
+    def values(self, refs: Iterable[Ref | Node]) -> Iterator[list[np.ndarray]]:
+        """For each batch in order, the original model's value of each tensor: an input of the
+        region, or any tensor inside it. A parameter's array is not a copy, and may be read-only."""
+        raise NotImplementedError
+
+
 @dataclass(eq=False)
 class Region:
     """Connected nodes of one colour, in order, and the tensors that cross their boundary.
 
     `constants` holds the values of the parameters that `compile` may consume: those that nothing
-    outside the region reads, and none under `freeze=False`.
+    outside the region reads, and none under `freeze=False`. `calibration` is None without that
+    option, and in the body of a loop.
     """
 
     nodes: list[Node]
@@ -48,6 +62,7 @@ class Region:
     colour: int
     constants: Mapping[str, np.ndarray]
     attrs: dict[str, str] = field(default_factory=dict)
+    calibration: Calibration | None = None
 
     def graph(self, consumed: Collection[str] = ()) -> Graph:
         """A copy with a variable for each input, and zeros in place of consumed parameters."""
@@ -174,6 +189,11 @@ class Backend(Strategy):
         """A pass after partitioning."""
         return None
 
+    def tolerance(self, node: Node) -> float | None:
+        """The error that one of its compiled regions may have, relative to the largest output.
+        None allows only rounding."""
+        return None
+
     # What follows is not public. A `node` is one of this backend's regions, in a finished graph.
 
     class Work(NamedTuple):
@@ -187,6 +207,14 @@ class Backend(Strategy):
         flops: float = 0
         conversions: int = 0  # between layouts
         parts: Sequence[tuple[str, float]] = ()  # kernels and their seconds
+
+    class Layer(NamedTuple):
+        """A layer with weights, in a region that was compiled for less than float32."""
+
+        nodes: list[str]
+        precision: str  # "int8", "int8 weights" or "float32"
+        error: float | None = None  # its own, as a relative root mean square
+        reason: str = ""  # why it is not int8
 
     exact_options: Options = {}  # those that trade speed for less rounding
     takes_loops = False  # a `_foreach` is offered whole first, and its body only if it is left
@@ -205,6 +233,10 @@ class Backend(Strategy):
 
     def region_steps(self, node: Node) -> list[Work]:
         """What runs on every call, as far as that is known without shapes."""
+        return []
+
+    def region_layers(self, node: Node) -> list[Layer]:
+        """Empty for an ordinary float32 region."""
         return []
 
     def open_region(self, node: Node, params: Mapping[str, np.ndarray]) -> Executable | None:

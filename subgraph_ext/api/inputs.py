@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 
 from ..graph import Graph
@@ -22,10 +21,7 @@ def guess_inputs(graph: Graph, weights: Collection[str], samples: int) -> list[s
     if samples != len(inputs):
         labels = find_labels(graph)
         inputs = [name for name in inputs if name not in labels]
-    # Gluon numbers its inputs; depth-first order need not be the order of the arguments.
-    if all(re.fullmatch(r"data\d+", name) for name in inputs):
-        inputs.sort(key=lambda name: int(name[4:]))
-    return inputs
+    return variables.in_call_order(inputs)
 
 
 def require_known(graph: Graph, inputs: Sequence[str], params: Collection[str]) -> None:

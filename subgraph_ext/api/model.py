@@ -12,7 +12,7 @@ import mxnet as mx
 import numpy as np
 
 from ..graph import Graph
-from ..host import binding, blocks, eager, inference, notices, runtime
+from ..host import batches, binding, blocks, eager, inference, notices, runtime
 from ..host.names import python_backend
 from ..host.param_dicts import unprefixed
 from ..host.symbols import optimize_symbol
@@ -35,6 +35,7 @@ class Model:
     nesting: tuple[Any, Any] | None = None  # how a block's arguments and results are nested
     flags: Mapping[str, Any] = field(default_factory=dict)  # that a block was hybridized with
     refusal: str | None = None  # why optimizing took nothing, if the model has no region at all
+    arguments: Sequence[str] = ()  # the inputs, with those that the chosen outputs do not need
 
     @property
     def arrays(self) -> dict[str, Any]:
@@ -47,12 +48,22 @@ class Model:
         device = runtime.device_of(next(iter(arrays.values()))) if arrays else None
         symbol = self._reconfigured(backend, options)
         options = {**options, "inputs": [name for name in self.inputs if name in used]}
-        result = optimize_symbol(symbol, backend, arrays, options, device)
+        arguments = self.arguments or self.inputs
+        result = optimize_symbol(symbol, backend, arrays, options, device, None, arguments)
         arrays = {**self.params, **result.changed}
         inputs = set(self.inputs)
         params = {name: arrays[name] for name in result.symbol.list_inputs() if name not in inputs}
         refusal = result.refusal if not any(binding.contents(result.symbol)) else None
         return replace(self, symbol=result.symbol, params=params, refusal=refusal), result.reasons
+
+    def with_data_read(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Options that serve for any number of compilations, of this model or of its parts."""
+        if options.get("calibration") is None:
+            return dict(options)
+        specs = {name: runtime.spec_of(array) for name, array in self.arrays.items()}
+        arguments = self.arguments or self.inputs
+        data = batches.read(options["calibration"], self.graph(), arguments, specs)
+        return {**options, "calibration": data}
 
     def _reconfigured(self, name: str, options: Mapping[str, Any]) -> Any:
         """The symbol, with the options given to the regions that the backend made earlier."""
@@ -86,13 +97,7 @@ class Model:
     def reference(self) -> list[np.ndarray]:
         """MXNet's answer with nothing fused."""
         graph = runtime.to_graph(self.symbol)
-        # Zeros of unknown shape take it from their readers, which needs the whole graph.
-        shapes = [
-            node.attr("shape", (1,))
-            for node in graph.nodes
-            if not node.inputs and not node.is_variable
-        ]
-        if any(isinstance(shape, tuple) and min(shape, default=0) <= 0 for shape in shapes):
+        if any(map(eager.has_open_size, graph.nodes)):
             return self.run()
         return eager.stepwise(graph, plain=True)(self.arrays)
 
@@ -196,4 +201,4 @@ def _from_symbol(
         kept = {name: kept[name] for name in variable_names(graph) if name in kept}
     if absent or outputs is not None:
         symbol = runtime.to_symbol(graph, like=symbol)
-    return Model(symbol, kept, [name for name in names if name in needed], named)
+    return Model(symbol, kept, [name for name in names if name in needed], named, arguments=names)

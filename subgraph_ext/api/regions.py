@@ -60,7 +60,17 @@ def reconfigure(graph: Graph, backend: Backend, given: Mapping[str, Any]) -> lis
         too_late.update(backend.reconfigure_region(node, options))
         if options.get("freeze") is False and frozen_params(node):
             too_late.add("freeze")
-    return [f"{name}={options[name]}" for name in sorted(too_late)]
+        if options.get("calibration") is not None:
+            too_late.add("calibration")
+    return [
+        name if name == "calibration" else f"{name}={options[name]}" for name in sorted(too_late)
+    ]
+
+
+def stated_tolerance(graph: Graph) -> float | None:
+    """The largest that a backend states for any of the regions."""
+    stated = (backend.tolerance(node) for node in walk(graph) if (backend := owner_of(node)))
+    return max((float(each) for each in stated if each is not None), default=None)
 
 
 def open_region(node: Node, params: Mapping[str, Any]) -> Executable | None:

@@ -92,6 +92,7 @@ class Runnable:
             {**options, "inputs": list(inputs)},
             device,
             hints,
+            [variable.name for variable in self.inputs],
         )
         devices = dict.fromkeys(
             runtime.device_of(each) for param in self.params.values() for each in param._data

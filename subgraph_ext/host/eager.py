@@ -41,6 +41,17 @@ def for_reference(node: Node, outputs: int) -> Callable[..., Any]:
     return align if node.op == "_contrib_ROIAlign" else call
 
 
+def has_open_size(node: Node) -> bool:
+    """Such zeros take their size from their readers, so they cannot run step by step."""
+    shape = None if node.inputs or node.is_variable else node.attr("shape")
+    return isinstance(shape, tuple) and min(shape, default=0) <= 0
+
+
+def at_once(graph: Graph) -> Callable[[Mapping[str, Any]], list[np.ndarray]]:
+    symbol = runtime.to_symbol(graph)
+    return lambda arrays: [each.asnumpy() for each in runtime.run_unfused(symbol, dict(arrays))]
+
+
 def stepwise(graph: Graph, plain: bool) -> Callable[[Mapping[str, Any]], list[np.ndarray]]:
     """With `plain`, each result goes back to plain layout before it is read: some of MXNet's
     operators crash on the blocked layout that its convolutions leave behind."""

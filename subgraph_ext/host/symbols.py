@@ -7,7 +7,7 @@ import ctypes
 import functools
 import gc
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,8 @@ from ..graph import Graph, Spec, dumps
 from ..options import resolve
 from ..partition.pipeline import Pipeline
 from ..partition.rewrite import ARTIFACT
-from . import callbacks, fidelity, hazards, inference, loading, names, runtime, variables, wiring
+from . import batches, callbacks, fidelity, hazards, inference, loading, names, runtime, variables, wiring
+from .calibration import calibrate
 from .property import select_in_host
 
 _CHUNK = 8 << 20
@@ -49,7 +50,6 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
 def optimize_symbol(
     symbol: Any,
     name: str,
@@ -57,11 +57,28 @@ def optimize_symbol(
     given: Mapping[str, Any],
     device: Any = None,
     hints: Mapping[str, Spec] | None = None,
+    arguments: Sequence[str] | None = None,
 ) -> Optimized:
-    """`arrays` holds args and aux together, and is left as it is."""
+    """`arrays` holds args and aux together, and is left as it is. `arguments` names the arrays in
+    a batch of calibration data."""
     backend = names.python_backend(name)
     if backend is None:
         return _optimize_foreign(symbol, name, arrays, given, device)
+    # Garbage must not pile up over any number of batches.
+    with _collector_paused() if given.get("calibration") is None else contextlib.nullcontext():
+        return _optimize(backend, symbol, name, arrays, given, device, hints, arguments)
+
+
+def _optimize(
+    backend: Backend,
+    symbol: Any,
+    name: str,
+    arrays: Mapping[str, Any],
+    given: Mapping[str, Any],
+    device: Any,
+    hints: Mapping[str, Spec] | None,
+    arguments: Sequence[str] | None,
+) -> Optimized:
     as_property = name.endswith(PROPERTY_SUFFIX)
     options = resolve(backend.name, backend.options, given)
     if as_property and given.get("freeze") is not None and options["freeze"]:
@@ -82,6 +99,10 @@ def optimize_symbol(
     optimized_before = any(owner_name(node) == backend.name for node in graph.nodes)
 
     pipeline = _pipeline(backend, options, as_property)
+    if options["calibration"] is not None:
+        arguments = arguments or _arguments(graph, options["inputs"])
+        options["calibration"] = batches.read(options["calibration"], graph, arguments, specs)
+        pipeline.calibrate = functools.partial(calibrate, options["calibration"], arrays)
     result, changed = _through_host_pass(
         backend, symbol, lambda: pipeline.run(graph, specs), original, device
     )
@@ -89,6 +110,16 @@ def optimize_symbol(
     did_something = pipeline.regions_made or optimized_before or has_passes(backend)
     refusal = None if did_something else _took_nothing(name, reasons)
     return Optimized(result, changed, reasons, params, refusal)
+
+
+def _arguments(graph: Graph, listed: Collection[str] | None) -> list[str]:
+    """The inputs in the order of a batch, less any label."""
+    free = list(dict.fromkeys(node.name for node in graph.variables if not node.is_param))
+    if isinstance(listed, (list, tuple)):
+        inputs = list(listed)
+    else:
+        inputs = variables.in_call_order([name for name in free if name in (listed or free)])
+    return [name for name in inputs if not name.endswith("label")] or inputs
 
 
 def has_passes(backend: Backend) -> bool:
@@ -199,10 +230,13 @@ def _give_to_host(
 def _optimize_foreign(
     symbol: Any, name: str, arrays: Mapping[str, Any], given: Mapping[str, Any], device: Any
 ) -> Optimized:
+    if given.get("calibration") is not None:
+        raise ValueError(f"backend '{name}' is not written in Python, and takes no calibration")
     mx.nd.waitall()  # the host hands weights to a library without waiting for pending writes
     args = {key: arrays[key] for key in symbol.list_arguments() if key in arrays}
     aux = {key: arrays[key] for key in symbol.list_auxiliary_states() if key in arrays}
-    options = {key: value for key, value in given.items() if key not in ("freeze", "inputs")}
+    ours = ("freeze", "inputs", "calibration")
+    options = {key: value for key, value in given.items() if key not in ours}
     result = _host_optimize_for(symbol, name, args, aux, device, **options)
     changed = {key: array for key, array in {**args, **aux}.items() if array is not arrays.get(key)}
     params = set(arrays).difference(given.get("inputs") or arrays)

@@ -6,6 +6,7 @@ wrong answers silently, so a variable counts as a parameter only on evidence.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 
 from ..graph import Graph, Node
@@ -32,6 +33,12 @@ def _slots(graph: Graph, variable: Node) -> set[str]:
             if ref.node is variable:
                 roles.add(names[index] if index < len(names) else "data")
     return roles or {"data"}
+
+
+def in_call_order(inputs: list[str]) -> list[str]:
+    """Gluon numbers its inputs; depth-first order need not be the order of the arguments."""
+    is_numbered = all(re.fullmatch(r"data\d+", name) for name in inputs)
+    return sorted(inputs, key=lambda name: int(name[4:])) if is_numbered else inputs
 
 
 def likely_params(graph: Graph, aux: Collection[str], by_role_alone: bool) -> set[str]:

@@ -34,6 +34,7 @@ class Pipeline:
     check_wiring: Callable[[Graph], None]
     hazards: Callable[[Graph], Mapping[Node, str]]
     select: Callable[[Graph, list[Region], Review], list[Region]] = accept_reviewed
+    calibrate: Callable[[Graph, list[Region]], None] | None = None
     reasons: dict[Node, str] = field(default_factory=dict)
     regions_made: int = 0
 
@@ -124,6 +125,8 @@ class Pipeline:
         self.reasons.update(colouring.reasons)
         groups = group(graph, colouring.colours)
         regions = make_regions(graph, groups, options["freeze"], naming.first_outputs)
+        if self.calibrate and not in_body:
+            self.calibrate(graph, regions)
 
         def refuse(region: Region, reason: str) -> None:
             self.reasons.update(dict.fromkeys(region.nodes, reason))

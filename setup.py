@@ -36,6 +36,13 @@ INSTRUCTION_SETS = {
     "avx2": ["-mavx2", "-mfma"],
     "avx512": ["-mfma", "-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw"],
 }
+KERNELS = {
+    SOURCES / "kernels/kernels.cc": INSTRUCTION_SETS,
+    SOURCES / "kernels/integers.cc": {
+        **INSTRUCTION_SETS,
+        "vnni": [*INSTRUCTION_SETS["avx512"], "-mavx512vnni"],
+    },
+}
 
 
 def find_onednn() -> tuple[Path, Path, list[Path]]:
@@ -82,8 +89,9 @@ class BuildLibrary(build_ext):
             shutil.copyfile(licence, target.parent / f"oneDNN-{licence.name}")
 
         jobs = [
-            (SOURCES / "kernels/kernels.cc", [*KERNEL_FLAGS, *flags, f"-DSX_ISA={name}"])
-            for name, flags in INSTRUCTION_SETS.items()
+            (source, [*KERNEL_FLAGS, *flags, f"-DSX_ISA={name}"])
+            for source, sets in KERNELS.items()
+            for name, flags in sets.items()
         ]
         jobs += [
             (Path(path), DETECTION_FLAGS if "detection/" in path else [])

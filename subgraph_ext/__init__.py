@@ -13,7 +13,17 @@ if TYPE_CHECKING:
     from .api.loading import load
     from .api.optimize import optimize
     from .api.predictor import Predictor
-    from .backend import Backend, Calibration, Compiled, Option, Refusal, Region, Selector, Strategy, register
+    from .backend import (
+        Backend,
+        Calibration,
+        Compiled,
+        Option,
+        Refusal,
+        Region,
+        Selector,
+        Strategy,
+        register,
+    )
     from .graph import Graph, Node, Pattern, Ref
     from .host.runtime import as_symbol
     from .native import cache_info, clear_cache, lib_path, set_cache_capacity

@@ -219,6 +219,9 @@ class Backend(Strategy):
     exact_options: Options = {}  # those that trade speed for less rounding
     takes_loops = False  # a `_foreach` is offered whole first, and its body only if it is left
 
+    def validate(self, graph: Graph, options: Options) -> None:
+        """Raises for options that contradict each other or the model, before any work is done."""
+
     def prepare(self, graph: Graph, options: Options) -> None:
         """Respells nodes so that they can be taken. Unlike `before`, it is told no shapes."""
 

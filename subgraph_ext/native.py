@@ -149,10 +149,17 @@ class Runner:
         _call("sx_region_open", *names, self._binding.name, ctypes.byref(self._handle))
         weakref.finalize(self, _call, "sx_region_close", self._handle).atexit = False
 
+    def _types(self, arrays: tuple[Any, c_size_t]) -> list[tuple[tuple[int, ...], str]]:
+        lines = map(str.split, _call("sx_region_types", self._handle, *arrays).splitlines())
+        return [(tuple(map(int, shape)), dtype) for dtype, *shape in lines]
+
+    def shapes(self, inputs: Sequence[np.ndarray]) -> list[tuple[int, ...]]:
+        """Those of the outputs. Nothing runs."""
+        return [shape for shape, _ in self._types(_arrays([*inputs, *self._frozen]))]
+
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         arrays = _arrays([*inputs, *self._frozen])
-        types = map(str.split, _call("sx_region_types", self._handle, *arrays).splitlines())
-        outputs = [np.empty([int(size) for size in shape], dtype) for dtype, *shape in types]
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._types(arrays)]
         _call("sx_region_run", self._handle, *arrays, *_arrays(outputs))
         return outputs
 

@@ -43,7 +43,12 @@ class Option:
 
 
 # `dedup_subgraph` is MXNet's; our regions never take an input twice, whatever it says.
-_COMMON = {"freeze": Option(True), "inputs": Option(None), "calibration": Option(None), "dedup_subgraph": Option(False)}
+_COMMON = {
+    "freeze": Option(True),
+    "inputs": Option(None),
+    "calibration": Option(None),
+    "dedup_subgraph": Option(False),
+}
 
 
 def resolve(

@@ -1,6 +1,7 @@
 // Lets tests/native and the kernel benchmark run the very kernels that a built library holds.
 #include "abi/export.h"
 #include "platform/cpu.h"
+#include "platform/integers.h"
 
 namespace sx {
 
@@ -10,6 +11,13 @@ SX_EXPORT const char* sx_kernels(int index, const kernels::Table** table) {
   if (!set) return nullptr;
   *table = set->available() ? &set->kernels() : nullptr;
   return set->name;
+}
+
+// False past the last set. `table` is null if this CPU lacks it.
+SX_EXPORT bool sx_integer_kernels(int index, const kernels::IntegerTable** table) {
+  const IntegerSet* set = integer_set(index);
+  if (set) *table = set->available() ? &set->kernels() : nullptr;
+  return set;
 }
 
 }  // namespace sx

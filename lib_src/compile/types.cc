@@ -79,9 +79,10 @@ ValueTypes infer_types(const Plan& plan, const Call& call) {
     if (plan.constant[value]) require_floats(plan, types, value, "weight");
   }
   for (const FrozenTensor& tensor : plan.frozen) {
-    require(tensor.offset + elements(tensor.dims) <= call.frozen_floats,
+    const DType dtype = tensor.int8 ? kInt8 : kFloat32;
+    require(4 * tensor.offset + size_of(dtype) * elements(tensor.dims) <= 4 * call.frozen_floats,
             "the plan is damaged: a tensor lies outside the frozen parameter");
-    add_value(types, tensor.dims, tensor.dims, kFloat32);
+    add_value(types, tensor.dims, tensor.dims, dtype);
   }
   for (const Step& step : plan.steps) {
     try {

@@ -10,9 +10,6 @@
 #include "kernels/f32/transpose.h"
 #include "kernels/f32/winograd.h"
 
-#define SX_QUOTE(name) #name
-#define SX_NAME(name) SX_QUOTE(name)
-
 namespace sx::kernels {
 namespace {
 

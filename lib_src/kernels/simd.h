@@ -1,5 +1,5 @@
 // A vector of floats as wide as the instruction set that this file is compiled for. No
-// other file uses intrinsics or asks what the instruction set is.
+// other file but simd_integers.h uses intrinsics or asks what the instruction set is.
 //
 // Everything in kernels/ has internal linkage and avoids the standard library: a shared inline
 // function compiled for AVX-512 could be the copy that the linker keeps for every CPU.
@@ -17,6 +17,8 @@
 #define SX_UNROLL _Pragma("GCC unroll 16")
 #endif
 #define SX_INLINE inline SX_LAMBDA
+#define SX_QUOTE(name) #name
+#define SX_NAME(name) SX_QUOTE(name)
 
 namespace sx::kernels {
 namespace {

@@ -123,6 +123,7 @@ void add_tensor(const Json& json, Plan& plan) {
   field("name", name);
   field("offset", tensor.offset, 0, kMaxElements);
   field("shape", tensor.dims, 0);
+  field("int8", tensor.int8);
   plan.constant.push_back(true);
   field.finish();
 }

@@ -5,11 +5,6 @@
 namespace sx {
 namespace {
 
-bool onednn_allows(dnnl::cpu_isa isa) {
-  const auto bits = static_cast<unsigned>(isa);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
-}
-
 bool has_avx512() { return onednn_allows(dnnl::cpu_isa::avx512_core); }
 bool has_avx2() { return onednn_allows(dnnl::cpu_isa::avx2) && __builtin_cpu_supports("fma"); }
 bool always() { return true; }
@@ -21,6 +16,11 @@ constexpr InstructionSet kInstructionSets[] = {
 };
 
 }  // namespace
+
+bool onednn_allows(dnnl::cpu_isa isa) {
+  const auto bits = static_cast<unsigned>(isa);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+}
 
 const InstructionSet* instruction_set(int index) {
   return static_cast<size_t>(index) < std::size(kInstructionSets) ? kInstructionSets + index

@@ -22,6 +22,7 @@ const InstructionSet* instruction_set(int index);
 // The best that this CPU has.
 const InstructionSet& instruction_set();
 const kernels::Table& cpu_kernels();
+bool onednn_allows(dnnl::cpu_isa isa);
 
 const dnnl::engine& cpu_engine();
 dnnl::stream& thread_stream();

@@ -93,6 +93,9 @@ template <class From, class To>
 void convert_run(const char* source, i64 from_stride, char* target, i64 to_stride, i64 count) {
   const From* from = reinterpret_cast<const From*>(source);
   To* to = reinterpret_cast<To*>(target);
+  if constexpr (std::is_same_v<From, To>) {
+    if (from_stride == 1 && to_stride == 1) return void(std::memmove(to, from, count * sizeof(To)));
+  }
   for (i64 i = 0; i < count; ++i) to[i * to_stride] = converted<To>(from[i * from_stride]);
 }
 

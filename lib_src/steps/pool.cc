@@ -1,6 +1,7 @@
 // Pooling over windows, fixed or adaptive. Our own, since oneDNN's divisors differ from MXNet's
 // under the "full" convention and its maximum drops NaN.
 #include "platform/cpu.h"
+#include "platform/integers.h"
 #include "steps/elementwise.h"
 #include "steps/layers/grid.h"
 
@@ -76,6 +77,14 @@ Dims pool_shape(const Step& step, const Inputs& inputs) {
   return dims;
 }
 
+// The bytes keep their code. The second input says which byte stands for 0, in each channel.
+Dims byte_pool_shape(const Step& step, const Inputs& inputs) {
+  const Dims dims = pool_shape(step, inputs);
+  require(inputs.dtype(0) == kUint8 && inputs[1] == Dims{dims[1]},
+          "its input is not uint8 with a zero for each channel");
+  return dims;
+}
+
 Tensor build_pool(const Step& step, Builder& builder) {
   const Dims &dims = builder.dims(step.input(0)), &out_dims = builder.dims_before_post();
   const Order order = channels_last(static_cast<i64>(dims.size()));
@@ -100,7 +109,7 @@ Tensor build_pool(const Step& step, Builder& builder) {
   } else {
     input = builder.rows(step.input(0), order);
     chain = bind_links(builder, rest, out_dims, order);
-    result = builder.result(order);
+    result = builder.result(order, input.type);
     from = *row_stride(input, order);
     to = *row_stride(result, order);
   }
@@ -108,34 +117,46 @@ Tensor build_pool(const Step& step, Builder& builder) {
   const bool maximum = pool.kind == Pool::Kind::max;
   builder.account(static_cast<i64>(sizeof(Window)) * (axes[0].out + axes[1].out + width));
   const ChannelSlices slices(channels, images * lines, builder.threads());
-  builder.emit(Operation(text("pool ", cpu_kernels().name))
-                   .flops(static_cast<double>(elements(dims)))
-                   .tasks(images * lines * slices.count())
-                   .reads(input, chain)
-                   .writes(result),
-               [=](const Frame& frame, Range tasks) {
-                 const kernels::Chain post = chain.resolve(frame);
-                 each_run(tasks, slices.count(), [&](i64 row, Range run) {
-                   const Range some = slices[run];
-                   float* dst = frame.write(result) + row * width * to + some.begin;
-                   cpu_kernels().pool({frame.read(input) + row / lines * image + some.begin,
-                                       {plane, line, from},
-                                       spans[0][row % lines / axes[1].out],
-                                       spans[1][row % axes[1].out],
-                                       spans[2].data(),
-                                       dst,
-                                       width,
-                                       to,
-                                       some.size(),
-                                       maximum});
-                   BoundChain::apply(
-                       post, {dst, to, dst, to, width, some.size(), row * width, some.begin});
-                 });
-               });
+  const Place zeros = step.has(1) ? builder.dense(step.input(1), {0}).place : Place{};
+  builder.emit(
+      Operation(text("pool ", cpu_kernels().name))
+          .flops(static_cast<double>(elements(dims)))
+          .tasks(images * lines * slices.count())
+          .reads(input, chain, zeros)
+          .writes(result),
+      [=](const Frame& frame, Range tasks) {
+        const kernels::Chain post = chain.resolve(frame);
+        each_run(tasks, slices.count(), [&](i64 row, Range run) {
+          const Range some = slices[run];
+          const i64 source = row / lines * image + some.begin,
+                    target = row * width * to + some.begin;
+          kernels::PoolRow pixels{nullptr,
+                                  {plane, line, from},
+                                  spans[0][row % lines / axes[1].out],
+                                  spans[1][row % axes[1].out],
+                                  spans[2].data(),
+                                  nullptr,
+                                  width,
+                                  to,
+                                  some.size(),
+                                  maximum};
+          if (zeros) {
+            return integer_kernels().pool({pixels, frame.read<std::uint8_t>(input) + source,
+                                           frame.write<std::uint8_t>(result) + target,
+                                           frame.read(zeros) + some.begin});
+          }
+          float* const dst = pixels.dst = frame.write(result) + target;
+          pixels.src = frame.read(input) + source;
+          cpu_kernels().pool(pixels);
+          BoundChain::apply(post, {dst, to, dst, to, width, some.size(), row * width, some.begin});
+        });
+      });
   return apply_links(builder, result, rest);
 }
 
 const Declared<Pool> kPool("pool", {"data"}, pool_shape, build_pool);
+const Declared<Pool> kBytePool("byte_pool", {"data:any zero", keeps_dtype, ""}, byte_pool_shape,
+                               build_pool);
 
 }  // namespace
 }  // namespace sx

@@ -75,6 +75,8 @@ Tensor build_arange(const Step& step, Builder& builder) {
 
 Dims gather_shape(const Step&, const Inputs& inputs) {
   require(inputs[1].size() == 2, "the table ", inputs[1], " is not a matrix");
+  require(inputs.dtype(1) == kFloat32 || inputs.dtype(1) == kInt8, "the table is ",
+          dtype_name(inputs.dtype(1)), ", but was compiled as float32");
   Dims dims = inputs[0];
   dims.push_back(inputs[1][1]);
   return dims;
@@ -97,8 +99,12 @@ Tensor build_gather(const Step& step, Builder& builder) {
                  for (i64 i = mine.begin; i < mine.end; ++i) {
                    // MXNet clips an index to the table.
                    const i64 row = std::clamp<i64>(read(frame.read<char>(indices), i), 0, last);
-                   std::copy_n(frame.read(table) + row * table.strides[0], table.dims[1],
-                               frame.write(result) + i * to);
+                   const auto copy = [&](const auto* rows) {
+                     std::copy_n(rows + row * table.strides[0], table.dims[1],
+                                 frame.write(result) + i * to);
+                   };
+                   table.type.dtype == kInt8 ? copy(frame.read<std::int8_t>(table))
+                                             : copy(frame.read(table));
                  }
                });
   return apply_links(builder, result, step.post);
@@ -107,7 +113,7 @@ Tensor build_gather(const Step& step, Builder& builder) {
 const Declared<Fill> kFill("fill", {"like:any?"}, fill_shape, build_fill);
 const Declared<AlongAxis> kSize("size", {"data:any:empty"}, size_shape, build_size);
 const Declared<Arange> kArange("arange", {"like:any:empty?"}, arange_shape, build_arange);
-const Declared<> kGather("gather", {"indices:any table"}, gather_shape, build_gather);
+const Declared<> kGather("gather", {"indices:any table:any"}, gather_shape, build_gather);
 
 }  // namespace
 }  // namespace sx

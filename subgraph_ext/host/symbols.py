@@ -20,7 +20,18 @@ from ..graph import Graph, Spec, dumps
 from ..options import resolve
 from ..partition.pipeline import Pipeline
 from ..partition.rewrite import ARTIFACT
-from . import batches, callbacks, fidelity, hazards, inference, loading, names, runtime, variables, wiring
+from . import (
+    batches,
+    callbacks,
+    fidelity,
+    hazards,
+    inference,
+    loading,
+    names,
+    runtime,
+    variables,
+    wiring,
+)
 from .calibration import calibrate
 from .property import select_in_host
 
@@ -98,6 +109,7 @@ def _optimize(
     params = {node.name for node in graph.variables if node.is_param}
     optimized_before = any(owner_name(node) == backend.name for node in graph.nodes)
 
+    backend.validate(graph, options)
     pipeline = _pipeline(backend, options, as_property)
     if options["calibration"] is not None:
         arguments = arguments or _arguments(graph, options["inputs"])

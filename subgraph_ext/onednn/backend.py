@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from .. import Backend, Compiled, Graph, Node, Option, Refusal, Region
-from . import ops, running  # noqa: F401  (ops fills the table of operators)
+from . import int8, ops, running  # noqa: F401  (ops fills the table of operators)
 from .lowering import OPERATORS
 from .plan import check_support, compile_region
 from .zeros import tie_inferred_sizes
@@ -28,9 +28,15 @@ class OneDnnBackend(Backend):
         "winograd": Option(True),
         "tune": Option(False),
         "threads": Option(0, range(1025)),
+        "precision": Option("float32", ("float32", "int8")),
+        "max_error": Option(None),
+        "exclude": Option(None),
     }
     exact_options = {"winograd": False}
     takes_loops = True
+
+    def validate(self, graph: Graph, options: Mapping[str, Any]) -> None:
+        int8.validate(graph, options)
 
     def prepare(self, graph: Graph, options: Mapping[str, Any]) -> None:
         if graph.device == "cpu" and options["mode"] == "graph":
@@ -79,6 +85,12 @@ class OneDnnBackend(Backend):
                     f"its region measured {ours * 1e6:.0f} us, and {theirs * 1e6:.0f} us in MXNet"
                 )
         return compiled
+
+    def tolerance(self, node: Node) -> float | None:
+        return int8.tolerance_of(node)
+
+    def region_layers(self, node: Node) -> list[Backend.Layer]:
+        return int8.layers_of(node)
 
     def bind(self, node: Node, arrays: Mapping[str, Any]) -> running.WatchedWeights | None:
         return running.watch_weights(node, arrays)

@@ -66,6 +66,7 @@ def reconfigure(node: Node, options: Mapping[str, Any]) -> list[str]:
         node.attrs.update(plan=text, plan_hash=native.digest(text.encode()))
     too_late = {
         "tune": options.get("tune") and not before.get("tuned"),
+        "precision": options.get("precision") == "int8" and "precisions" not in node.attrs,
         "select": options.get("select") == "measure",
         "mode": options.get("mode") == "library" and len(_source_nodes(plan["steps"])) > 1,
     }

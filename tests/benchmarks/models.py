@@ -1,8 +1,8 @@
 """Models beyond the zoo's, with seeded weights."""
 
 import mxnet as mx
+from benchmarks import trained
 
-from subgraph_ext.api.model import as_model
 from subgraph_ext.testing.builder import Builder
 
 sym = mx.sym
@@ -85,43 +85,7 @@ def interleaved(batch):
 
 
 def trained_resnet50(batch):
-    """timm/resnet50.a1_in1k (Apache-2.0) on a photograph: its ReLUs leave a real model's zeros."""
-    from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
+    """On a photograph: its ReLUs leave a real model's zeros."""
     from skimage import data
 
-    weights = load_file(hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors"))
-    params = {}
-
-    def param(name):
-        params[name] = weights[name]
-        return mx.sym.var(name)
-
-    def layer(x, conv, norm, stride=1):
-        filters, _, size, _ = weights[f"{conv}.weight"].shape
-        x = mx.sym.Convolution(
-            x, param(f"{conv}.weight"), no_bias=True, num_filter=filters,
-            kernel=(size, size), stride=(stride, stride), pad=(size // 2, size // 2),
-        )  # fmt: skip
-        roles = ("weight", "bias", "running_mean", "running_var")
-        return mx.sym.BatchNorm(
-            x, *(param(f"{norm}.{role}") for role in roles), eps=1e-5, fix_gamma=False
-        )
-
-    def relu(x):
-        return mx.sym.Activation(x, "relu")
-
-    x = relu(layer(mx.sym.var("data"), "conv1", "bn1", 2))
-    x = mx.sym.Pooling(x, kernel=(3, 3), stride=(2, 2), pad=(1, 1), pool_type="max")
-    for stage, count in enumerate((3, 4, 6, 3), 1):
-        for index in range(count):
-            at, stride = f"layer{stage}.{index}", 2 if stage > 1 and index == 0 else 1
-            y = relu(layer(x, f"{at}.conv1", f"{at}.bn1"))
-            y = relu(layer(y, f"{at}.conv2", f"{at}.bn2", stride))
-            if index == 0:
-                x = layer(x, f"{at}.downsample.0", f"{at}.downsample.1", stride)
-            x = relu(layer(y, f"{at}.conv3", f"{at}.bn3") + x)
-    x = mx.sym.flatten(mx.sym.Pooling(x, kernel=(7, 7), global_pool=True, pool_type="avg"))
-    x = mx.sym.FullyConnected(x, param("fc.weight"), param("fc.bias"), num_hidden=1000)
-    pixels = (data.chelsea()[38:262, 113:337] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    return as_model(x, [pixels.transpose(2, 0, 1)[None].repeat(batch, 0)], params)
+    return trained.resnet(50, trained.normalised(data.chelsea()[None, 38:262, 113:337]).repeat(batch, 0))

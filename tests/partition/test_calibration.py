@@ -202,7 +202,7 @@ def test_forms_of_data(recorder, form):
 
 
 class Difference(mx.gluon.HybridBlock):
-    def hybrid_forward(self, F, first, unused, second):  # noqa: N803
+    def hybrid_forward(self, F, first, unused, second):
         return second - first
 
     if runtime.IS_V2:
@@ -239,7 +239,9 @@ def test_a_symbol_needs_neither_a_sample_nor_labels(recorder):
     weight = values(2, 3)
     y.optimize_for("recorder", {"fc_weight": mx.nd.array(weight)}, {}, calibration=spent_iterator())
     assert_close(recorder.seen["fc"], [part @ weight.T for part in PARTS])
-    assert_close([each.sum(1) for each in recorder.seen["softmax"]], [np.ones(n) for n in (2, 2, 1)])
+    assert_close(
+        [each.sum(1) for each in recorder.seen["softmax"]], [np.ones(n) for n in (2, 2, 1)]
+    )
 
 
 GOOD = values(1, 3, 8, 8)

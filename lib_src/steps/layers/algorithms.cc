@@ -5,6 +5,8 @@
 namespace sx {
 namespace {
 
+using Algorithm = AlgorithmFor<Layer>;
+
 // A function with its last argument fixed.
 template <auto Function, auto Last, class... Arguments>
 auto with(Arguments... arguments) {
@@ -23,30 +25,15 @@ constexpr Algorithm kAlgorithms[] = {
 };
 constexpr const Algorithm &kGeneral = kAlgorithms[0], &kBlocked = kAlgorithms[1];
 
-// What the tuner, the tuning file and the options ask for, in that order.
-std::vector<std::string> wishes(const BuildRequest& request, const std::string& key) {
+}  // namespace
+
+std::vector<std::string> wished_algorithms(const BuildRequest& request, const std::string& key) {
   std::vector<std::string> names = {request.algorithm};
   if (request.plan.tuned) names.push_back(tuned_algorithm(key));
   if (request.plan.layout == Layout::blocked) names.push_back(kBlocked.name);
   if (!prefers_own_kernels(request.plan)) names.push_back(kGeneral.name);
   return names;
 }
-
-const Algorithm& choose(const Builder& builder, const Layer& layer, const std::string& key) {
-  for (const std::string& name : wishes(builder.request, key)) {
-    for (const Algorithm& algorithm : kAlgorithms) {
-      if (name == algorithm.name && algorithm.applies(builder, layer)) return algorithm;
-    }
-  }
-  const Algorithm* best = nullptr;
-  for (const Algorithm& algorithm : kAlgorithms) {
-    if (!algorithm.cost || !algorithm.applies(builder, layer)) continue;
-    if (!best || algorithm.cost(layer) < best->cost(layer)) best = &algorithm;
-  }
-  return best ? *best : kGeneral;
-}
-
-}  // namespace
 
 std::vector<std::string> algorithm_names() {
   std::vector<std::string> names;
@@ -63,7 +50,8 @@ std::string tuning_key(const Layer& layer, int threads) {
 
 Tensor build_best(Builder& builder, const Layer& layer) {
   const std::string key = tuning_key(layer, builder.threads());
-  const Algorithm& algorithm = choose(builder, layer, key);
+  const Algorithm& algorithm =
+      choose(builder, layer, kAlgorithms, wished_algorithms(builder.request, key));
   builder.note_choice(key, algorithm.name);
   return algorithm.build(builder, layer);
 }

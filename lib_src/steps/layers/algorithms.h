@@ -9,7 +9,8 @@
 
 namespace sx {
 
-struct Algorithm {
+template <class Layer>
+struct AlgorithmFor {
   const char* name;  // saved in tuning files, so it never changes
   bool (*applies)(const Builder&, const Layer&);
   // One core's time in cycles, roughly, for a layer that it applies to. Null for an algorithm that
@@ -24,6 +25,27 @@ std::vector<std::string> algorithm_names();
 std::string tuning_key(const Layer& layer, int threads);
 // Builds the layer with the algorithm that was asked for, else with the cheapest.
 Tensor build_best(Builder& builder, const Layer& layer);
+
+// What the tuner, the tuning file and the options ask for, in that order.
+std::vector<std::string> wished_algorithms(const BuildRequest& request, const std::string& key);
+
+// The first wish that applies, else the cheapest, else the first row.
+template <class Layer, size_t Count>
+const AlgorithmFor<Layer>& choose(const Builder& builder, const Layer& layer,
+                                  const AlgorithmFor<Layer> (&table)[Count],
+                                  const std::vector<std::string>& wishes) {
+  for (const std::string& name : wishes) {
+    for (const auto& algorithm : table) {
+      if (name == algorithm.name && algorithm.applies(builder, layer)) return algorithm;
+    }
+  }
+  const AlgorithmFor<Layer>* best = nullptr;
+  for (const auto& algorithm : table) {
+    if (!algorithm.cost || !algorithm.applies(builder, layer)) continue;
+    if (!best || algorithm.cost(layer) < best->cost(layer)) best = &algorithm;
+  }
+  return best ? *best : table[0];
+}
 
 // The cycles that it takes to multiply `rows` by one weight. Weights arrive from memory while the
 // sums are formed, so whichever of the two is slower counts.

@@ -3,44 +3,14 @@
 #include <cmath>
 
 #include "steps/layers/algorithms.h"
+#include "steps/layers/attributes.h"
 
 namespace sx {
 namespace {
 
-constexpr i64 kMaxWindow = 1 << 20;
 // A folded bias cancels sums of its own size, and leaves their rounding behind. Up to here, that
 // is below 1e-5 of a normalised result.
 constexpr float kMaxFoldedBias = 64;
-
-struct Dense {
-  i64 channels;
-
-  void declare(Fields& field) { field("channels", channels, 0); }
-};
-
-struct Conv : Dense {
-  i64 groups;
-  Dims kernel, stride, dilation, pad_begin, pad_end;
-
-  void declare(Fields& field) {
-    Dense::declare(field);
-    field("groups", groups, 1, kMaxWindow);
-    field("kernel", kernel, 1);
-    field("stride", stride, 1, kMaxWindow);
-    field("dilation", dilation, 1, kMaxWindow);
-    field("pad_begin", pad_begin, 0, kMaxWindow);
-    field("pad_end", pad_end, -kMaxWindow, kMaxWindow);
-  }
-};
-
-struct Deconv : Conv {
-  Dims target;
-
-  void declare(Fields& field) {
-    Conv::declare(field);
-    field("target", target, 0, kMaxWindow);
-  }
-};
 
 const Dims& per_axis(const Dims& values, const char* name, i64 axes) {
   require(static_cast<i64>(values.size()) == axes, "'", name, "' does not have ", axes, " entries");
@@ -142,10 +112,7 @@ Dims layer_shape(const Step& step, const Inputs& inputs) {
     require(dims == Dims{1} || dims == Dims{layer.out_channels}, "a bias or scale of shape ", dims,
             " does not fit ", layer.out_channels, " channels");
   }
-  Dims dims = inputs[0];
-  dims[layer.out_order.back()] = layer.out_channels;
-  std::copy(layer.out.begin(), layer.out.end(), dims.end() - layer.axes());
-  return dims;
+  return result_dims(layer, inputs[0]);
 }
 
 bool has_large_bias(Builder& builder, const Layer& layer) {
@@ -171,7 +138,14 @@ const Declared<Dense> kDense("dense", {kInputs, gives_floats, "folded post"}, la
 }  // namespace
 
 Layer read_layer(const Step& step, const Dims& data, const Dims& weight) {
-  return step.kind == "dense" ? dense_layer(step, data, weight) : convolution(step, data, weight);
+  const bool is_dense = step.attributes.type() == typeid(Dense);
+  return is_dense ? dense_layer(step, data, weight) : convolution(step, data, weight);
+}
+
+Dims result_dims(const Layer& layer, Dims data) {
+  data[layer.out_order.back()] = layer.out_channels;
+  std::copy(layer.out.begin(), layer.out.end(), data.end() - layer.axes());
+  return data;
 }
 
 Layer unfolded_layer(const Step& step, Builder& builder) {

@@ -38,6 +38,7 @@ struct Layer {
 };
 
 Layer read_layer(const Step& step, const Dims& data, const Dims& weight);
+Dims result_dims(const Layer& layer, Dims data);
 // The layer to compute: a scale or bias that may not be packed with the weights has joined `post`.
 Layer unfolded_layer(const Step& step, Builder& builder);
 

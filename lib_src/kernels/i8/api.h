@@ -1,0 +1,121 @@
+// The kernels of int8 layers. integers.cc fills one table for each instruction set.
+//
+// Those that multiply give exact sums. One other, `requantize`, turns any sums into results.
+#pragma once
+
+#include "kernels/api.h"
+
+namespace sx::kernels {
+
+// A panel has at most this many columns, and rows of sums lie this far apart.
+constexpr i64 kIntegerPanel = 64;
+// Products take this many bytes of a row at a time.
+constexpr i64 kDepthStep = 8;
+
+// Run s of row r is `bytes` long, and starts at data + offsets[r] + segment_offsets[s].
+struct IntegerRows {
+  const std::uint8_t* data;
+  i64 count, bytes;
+  const i64 *offsets, *segment_offsets;
+  i64 segments;
+};
+
+// c = a b, where b is one packed panel. Whole `col_step`s of c are written.
+struct IntegerGemm {
+  IntegerRows a;
+  const char* b;
+  i64 cols;
+  std::int32_t* c;
+  const char* next = nullptr;  // to fetch into the cache meanwhile
+  i64 next_bytes = 0;
+};
+
+struct IntegerProduct {
+  TileSize tile;
+  // From `cols` runs of `bytes`, into `bytes` for each padded column.
+  void (*pack)(const void* weights, i64 cols, i64 bytes, char* panel);
+  void (*run)(const IntegerGemm&);
+};
+
+// A matrix of int32 (only as sums, in whole vectors), uint8 or float32.
+struct Elements {
+  void* data = nullptr;
+  i64 stride = 0;
+  DType dtype = kFloat32;
+};
+
+// A byte q of a row stands for scale * (q - zero).
+struct RowCode {
+  float scale, zero;
+};
+
+// to = from * scale + bias + addend * addend_scale. Floats are then clamped; bytes saturate.
+struct Requantize {
+  i64 rows, cols;
+  Elements from, to;
+  const float *scale, *bias;  // for each column, padded to whole vectors, as the others are
+  Elements addend = {};
+  const float* addend_scale = nullptr;
+  float low = -__builtin_inff(), high = __builtin_inff();
+  // For sums of rows that each have a code: it is applied first. They give floats, with no addend.
+  const RowCode* codes = nullptr;
+  const float* weight_sums = nullptr;
+};
+
+// Some pixels of one output row of a depthwise convolution.
+struct ByteDepthwise {
+  DepthwiseRow::Filter filter;      // as `pack_depthwise` gives it
+  const std::uint8_t* const* rows;  // one for each row of the filter; null in the padding
+  const std::uint8_t* padding;      // one pixel
+  i64 in_width, in_stride, channels;
+  i64 first, count;  // of the output's pixels
+  float* sums;       // `tap_stride` apart, for whole groups of `kDepthwisePixels`
+};
+constexpr i64 kDepthwisePixels = 7, kMaxDepthwiseTaps = 128;
+
+// A pooling whose `src` and `dst` are these. A byte of `zero` stands for 0.
+struct BytePool {
+  PoolRow row;
+  const std::uint8_t* src;
+  std::uint8_t* dst;
+  const float* zero;
+};
+
+// Winograd's F(2x2, 3x3) is exact in integers: bytes and weights fit 16 bits at its 16 points.
+struct IntegerWinograd {
+  // From 3x3 taps to points, each `count` long.
+  void (*weights)(const std::int8_t* taps, i64 count, std::int16_t* points, i64 point_stride);
+  // 4x4 pixels. Each point is written in whole 64 bytes.
+  void (*input)(const std::uint8_t* corner, i64 row_stride, i64 pixel_stride, i64 channels,
+                std::int16_t* points, i64 point_stride);
+  // One panel's sums for 2x2 pixels, less those that are null.
+  void (*output)(const std::int32_t* points, i64 point_stride, i64 cols,
+                 std::int32_t* const* pixels);
+};
+
+struct IntegerTable {
+  const char* name;
+  // Unsigned bytes by signed ones, first added four at a time in 16 bits: see `cannot_saturate`.
+  IntegerProduct byte_gemm;
+  IntegerProduct short_gemm;
+  IntegerWinograd winograd;
+  // From [channel][tap], into taps + width rows of `tap_stride` zeroed floats.
+  void (*pack_depthwise)(const std::int8_t*, i64 channels, const DepthwiseRow::Filter&, float*);
+  void (*depthwise)(const ByteDepthwise&);
+  void (*pool)(const BytePool&);
+  void (*requantize)(const Requantize&);
+  // Spreads a row over the bytes. Its scale is NaN if it holds a NaN or an infinity.
+  RowCode (*quantize_row)(const float* row, i64 count, std::uint8_t* bytes);
+  // Whether, in each 8 weights, those at 0, 1, 4, 5 and those at 2, 3, 6, 7 have positive parts
+  // that add up to at most 128, and negative parts likewise.
+  bool (*cannot_saturate)(const std::int8_t* weights, i64 count);
+};
+
+namespace integers {
+const IntegerTable& baseline();
+const IntegerTable& avx2();
+const IntegerTable& avx512();
+const IntegerTable& vnni();
+}  // namespace integers
+
+}  // namespace sx::kernels

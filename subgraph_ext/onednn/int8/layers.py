@@ -1,0 +1,143 @@
+"""The int8 form of one layer."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from ..kinds import Gather, Map
+from ..passes.patterns import is_dense
+from ..steps import MAX_LINKS, Link, Step, make
+from .codes import Code
+from .kinds import ByteConv, IntegerConv, IntegerDense, frozen
+from .rounding import Rounded, round_weight
+from .survey import Survey, is_depthwise, joins_rows, weights_of
+
+Coded = tuple[Step, Code]
+
+
+def can_round_after(links: tuple[Link, ...]) -> bool:
+    return len(links) + 2 <= MAX_LINKS and all(link.by_channel() for link in links)
+
+
+class Layers:
+    """Each weight is rounded once, for all the layers and trials that use it alike."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._rounded: dict[Any, Rounded] = {}
+        self.weight_errors: dict[Step, float] = {}
+
+    def _round(
+        self, layer: Step, weight: Step, for_products: bool, factors: np.ndarray | None = None
+    ) -> Rounded:
+        values = self._survey.values[weight]
+        run = values.shape[-1] if factors is not None and joins_rows(layer, values) else 1
+        key = weight, for_products, run, None if factors is None else factors.tobytes()
+        if key not in self._rounded:
+            if factors is not None:
+                grouped = values.reshape(len(factors), -1, factors.shape[1], values[0, 0].size)
+                values = (grouped * factors[:, None, :, None]).reshape(values.shape)
+            self._rounded[key] = round_weight(
+                (weight.nodes or layer.nodes)[0], values, for_products, run
+            )
+        self.weight_errors[layer] = self._rounded[key].error
+        return self._rounded[key]
+
+    def _vector(self, layer: Step, index: int, absent: float) -> np.ndarray:
+        source = layer.inputs[index]
+        values = self._survey.values[source] if source else absent
+        return np.broadcast_to(values, layer.attrs.channels).astype(float)
+
+    def with_rounded_weights(self, layer: Step, copy: Step) -> Step:
+        """It still computes in float32."""
+        inputs = list(copy.inputs)
+        for index in weights_of(layer):
+            inputs[index] = self._round(layer, layer.inputs[index], False).as_floats()
+        return replace(copy, inputs=inputs)
+
+    def embedding(self, layer: Step, copy: Step) -> Step:
+        ids, table = copy.inputs
+        tied = any(map(is_dense, self._survey.readers[table]))
+        rounded = self._round(layer, table, tied)
+        scales = make(Gather(), [ids, frozen("scale", rounded.scale[:, None])], layer.nodes[:1])
+        rows = make(Gather(), [ids, rounded.weight], layer.nodes, [Link("mul", operand=scales)])
+        if len(copy.post) < MAX_LINKS:
+            return replace(rows, post=rows.post + copy.post, rank=copy.rank)
+        return replace(copy, attrs=Map(), inputs=[rows])
+
+    def dense(self, layer: Step, copy: Step) -> Step:
+        rounded = self._round(layer, layer.inputs[1], True)
+        bias, scale = self._vector(layer, 2, 0), self._vector(layer, 3, 1)
+        if (mean := self._survey.row_mean(layer.inputs[0])) is not None:
+            weight = self._survey.values[layer.inputs[1]]
+            bias += scale * _lost_on_average(weight, rounded, mean.astype(np.float32))
+        vectors = frozen("bias", bias), frozen("scale", scale * rounded.scale)
+        inputs = [copy.inputs[0], rounded.weight, *vectors]
+        return replace(copy, attrs=IntegerDense(layer.attrs.channels), inputs=inputs, folded=())
+
+    def convolution(
+        self,
+        layer: Step,
+        source: Coded,
+        addend: Coded | None,
+        links: tuple[Link, ...],
+        result: Code | None,
+    ) -> Step:
+        """`links` follow the addend. The result is bytes if it has a code."""
+        data, code = source
+        weight, scale, bias = self._products(layer, code)
+        addend_scale = np.zeros(1)
+        if addend:
+            addend_scale = addend[1].scale
+            bias -= addend[1].scale * addend[1].zero
+        clips = [
+            link.fn == "clip" and result and result.saturates_within(link.a, link.b)
+            for link in links
+        ]
+        if result and all(clips):
+            scale, addend_scale = scale / result.scale, addend_scale / result.scale
+            bias, links = bias / result.scale + result.zero, ()
+        elif result:
+            links += (
+                Link("mul", operand=frozen("scale", 1 / result.scale), axis=1),
+                Link("add", operand=frozen("zero", result.zero), axis=1),
+            )
+        padded = any(layer.attrs.pad_begin + layer.attrs.pad_end)
+        zero = frozen("zero", code.zero) if padded and code.zero.any() else None
+        inputs = [data, weight, frozen("bias", bias), frozen("scale", scale), zero]
+        inputs += [addend[0], frozen("scale", addend_scale)] if addend else []
+        kind = (ByteConv if result else IntegerConv)(**asdict(layer.attrs))
+        step = make(kind, inputs, layer.nodes, () if result else links)
+        step.inner = links if result else ()
+        return step
+
+    def _products(self, layer: Step, code: Code) -> tuple[Step, np.ndarray, np.ndarray]:
+        """The weights, with the input's scales folded in, and what turns their sums into floats."""
+        values, groups = self._survey.values[layer.inputs[1]], layer.attrs.groups
+        depthwise = is_depthwise(layer, values)
+        by_group = code.scale.reshape(groups, -1)
+        unit = by_group.max(1, keepdims=True)
+        factors = (by_group / unit).astype(np.float32)
+        rounded = self._round(layer, layer.inputs[1], not depthwise, factors)
+        step = rounded.scale * np.repeat(unit, len(values) // groups)
+
+        def applied(weights: Any, pixel: np.ndarray) -> np.ndarray:
+            """To an image that is this pixel everywhere."""
+            filters = weights.reshape(groups, -1, values.shape[1], values[0, 0].size)
+            return np.einsum("goit,gi->go", filters, pixel.reshape(groups, -1)).ravel()
+
+        # The bias takes out the bytes' zero, and restores what rounding loses on the mean pixel.
+        mean = self._survey.statistics[layer.inputs[0]].mean
+        shift = applied(values, mean) - step * applied(
+            rounded.weight.data, mean / code.scale + code.zero
+        )
+        scale = self._vector(layer, 3, 1)
+        return rounded.weight, scale * step, self._vector(layer, 2, 0) + scale * shift
+
+
+def _lost_on_average(weight: np.ndarray, rounded: Rounded, mean: np.ndarray) -> np.ndarray:
+    whole: Any = rounded.weight.data
+    return np.einsum("oi,i->o", weight, mean) - rounded.scale * np.einsum("oi,i->o", whole, mean)

@@ -1,0 +1,81 @@
+"""Runs steps while a region is being compiled, to learn values, shapes and ranges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ... import Ref, Region, artifact, native
+from ..kinds import Frozen, Reduce
+from ..steps import Program, Step, make
+from ..writing import write_plan
+from .codes import Statistics
+
+Arrays = Sequence[np.ndarray]
+
+
+class Prober:
+    def __init__(
+        self, inputs: Mapping[Step, Ref], region: Region, options: Mapping[str, Any]
+    ) -> None:
+        self.inputs, self.calibration = inputs, region.calibration
+        self._options = {**options, "tune": False}
+
+    def runner(self, outputs: Iterable[Step], with_inputs: bool = True) -> native.Runner:
+        inputs = list(self.inputs) if with_inputs else []
+        attrs, buffers = write_plan(Program(list(outputs)), inputs, self._options)
+        array, digest = artifact.pack(buffers or [b""])
+        return native.Runner({**attrs, "artifact": digest}, array)
+
+    def batches(self, purpose: str = "") -> Iterator[Arrays]:
+        """The region's inputs, for each calibration batch."""
+        assert self.calibration is not None
+        batches = self.calibration.values(list(self.inputs.values()))
+        if not purpose:
+            return batches
+        return iter(progress(batches, purpose, "batch", len(self.calibration)))
+
+    def values(self, constants: Iterable[Step]) -> dict[Step, np.ndarray]:
+        """Of steps that read only frozen weights."""
+        found: dict[Step, Any] = {step: step.data for step in constants}
+        if computed := [step for step in found if not step.is_a(Frozen)]:
+            found.update(zip(computed, self.runner(computed, with_inputs=False)([])))
+        return found
+
+    def samples(self) -> Arrays | None:
+        """Inputs with the shapes that the model will probably be called with."""
+        refs = self.inputs.values()
+        if all(ref.shape is not None for ref in refs):
+            return [np.empty(ref.shape or (), ref.dtype or "float32") for ref in refs]
+        return None if self.calibration is None else next(self.batches())
+
+    def statistics(self, axes: Mapping[Step, int]) -> dict[Step, Statistics]:
+        """Along each step's given axis. A step that is not always finite is left out."""
+        if not axes:
+            return {}
+        kinds: Any = ("min", "max", "mean")
+        run = self.runner(
+            make(Reduce(kind, (axis,), exclude=True), [step])
+            for step, axis in axes.items()
+            for kind in kinds
+        )
+        seen: dict[Step, Statistics] = {}
+        total = 0
+        for batch in self.batches("calibrating"):
+            total += (size := sum(each.size for each in batch))
+            results = (each.astype(float) for each in run(batch))
+            for step, now in zip(axes, map(Statistics, results, results, results)):
+                low, high, mean = seen.get(step, now)
+                if low.shape != now.low.shape:
+                    raise ValueError(f"the channels of '{step.nodes[0]}' differ between batches")
+                with np.errstate(invalid="ignore"):
+                    mean = mean + (now.mean - mean) * size / total
+                seen[step] = Statistics(np.minimum(low, now.low), np.maximum(high, now.high), mean)
+        return {step: each for step, each in seen.items() if np.isfinite(each).all()}
+
+
+def progress(items: Iterable[Any], purpose: str, unit: str, total: int) -> Iterable[Any]:
+    return tqdm(items, purpose, total, leave=False, unit=unit, delay=1)

@@ -1,0 +1,206 @@
+"""Makes the int8 program from the float32 one, which stays as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from ..kinds import Concat, Gather, Pool, Result
+from ..ops.recurrent import Recurrent
+from ..passes import fusion
+from ..passes.patterns import is_conv, is_dense
+from ..steps import ALL_CHAINS, Link, Program, Step, make
+from . import codes
+from .codes import Code
+from .kinds import BytePool, Dequantize, Quantize, frozen
+from .layers import Coded, Layers, can_round_after
+from .recurrent import RecurrentStack
+from .survey import FLOAT32, INT8, Choice, Survey, is_depthwise, keeps_codes
+
+
+class Rewriting:
+    """Each tensor has a form as floats, as bytes, or both. Those that nothing reads fall away."""
+
+    def __init__(self, survey: Survey, layers: Layers, choices: Mapping[Step, Choice]) -> None:
+        self._survey, self._layers = survey, layers
+        self._precisions = {step: choice.precision for step, choice in choices.items()}
+        self._convolutions = {
+            step
+            for step, precision in self._precisions.items()
+            if precision == INT8 and is_conv(step)
+        }
+        self._floats: dict[Step, Step] = {}
+        self._bytes: dict[Step, Coded] = {}
+        self._stored: set[Step] = set()  # as bytes alone
+        self._results: dict[Step, list[Step]] = {}
+        self._wanted = self._find_wanted()
+        for step in survey.steps:
+            self._rewrite(step)
+        self.program = Program([self._as_floats(step) for step in survey.program.outputs])
+        self.program.rewrite(fusion.fuse_into_reader)
+
+    def alone(self, layer: Step) -> Step:
+        """A convolution or dense layer as it is here, but on exact inputs and with no functions."""
+        bare = replace(layer, post=())
+        if layer in self._convolutions:
+            code = self._as_bytes(layer.inputs[0])[1]
+            source = _rescaled(layer.inputs[0], 1, 0, code), code
+            return self._layers.convolution(layer, source, None, (), None)
+        if self._precisions[layer] == INT8:
+            return self._layers.dense(layer, bare)
+        return self._layers.with_rounded_weights(layer, bare)
+
+    def _find_wanted(self) -> dict[Step, float]:
+        """The tensors that are read as bytes, and how far each channel may have its own range."""
+        survey = self._survey
+        wanted: dict[Step, float] = {}
+
+        def want(step: Step, own: float) -> None:
+            if step in survey.statistics:
+                wanted[step] = min(own, wanted.get(step, own))
+
+        for step in reversed(survey.steps):
+            if step in self._convolutions:
+                weight = step.inputs[1]
+                own = codes.HALFWAY if survey.uses[weight] == 1 else codes.COMMON
+                want(
+                    step.inputs[0], codes.OWN if is_depthwise(step, survey.values[weight]) else own
+                )
+            elif step in wanted and keeps_codes(step):
+                for source in step.inputs:
+                    want(source, wanted[step])
+            elif step in wanted and survey.is_rescaling(step):
+                want(step.inputs[0], codes.OWN)
+        return wanted
+
+    def _code(self, step: Step) -> Code:
+        return codes.code_for(self._survey.statistics[step], self._wanted.get(step, codes.OWN))
+
+    def _takes_bytes(self, reader: Step, source: Step) -> bool:
+        if reader not in self._convolutions:
+            return reader in self._wanted and (
+                keeps_codes(reader) or self._survey.is_rescaling(reader)
+            )
+        others = reader.post[1:] if self._survey.addend_of(reader) else reader.post
+        return all(link.operand is not source for link in others)
+
+    def _may_be_bytes(self, step: Step) -> bool:
+        return step in self._survey.statistics and step not in self._survey.program.outputs
+
+    def _rewrite(self, step: Step) -> None:
+        if step in self._convolutions:
+            self._rewrite_convolution(step)
+        elif step in self._wanted and keeps_codes(step) and self._passes_bytes(step):
+            self._bytes[step] = self._on_bytes(step)
+            self._stored.add(step)
+        elif step.is_a(Result) and step.inputs[0] in self._results:
+            self._floats[step] = self._results[step.inputs[0]][step.attrs.index]
+        else:
+            self._floats[step] = self._on_floats(step)
+
+    def _passes_bytes(self, step: Step) -> bool:
+        if not self._may_be_bytes(step):
+            return False
+        if step.is_a(Concat):
+            return all(source in self._wanted for source in step.inputs)
+        return step.inputs[0] in self._stored
+
+    def _rewrite_convolution(self, step: Step) -> None:
+        survey = self._survey
+        added = survey.addend_of(step)
+        links = self._with_floats(step.post[1:] if added else step.post)
+        addend = self._bytes[added] if added in self._stored else None
+        if added and not addend:
+            channels = step.attrs.channels
+            addend = self._as_floats(added), Code(np.ones(channels), np.zeros(channels))
+        as_bytes = (
+            self._may_be_bytes(step)
+            and can_round_after(links)
+            and len(survey.statistics[step].low) == step.attrs.channels
+            and all(self._takes_bytes(reader, step) for reader in survey.readers[step])
+        )
+        code = self._code(step) if as_bytes else None
+        made = self._layers.convolution(step, self._as_bytes(step.inputs[0]), addend, links, code)
+        if code:
+            self._bytes[step] = made, code
+            self._stored.add(step)
+        else:
+            self._floats[step] = made
+
+    def _on_bytes(self, step: Step) -> Coded:
+        parts, their_codes = zip(*map(self._as_bytes, step.inputs))
+        code = Code(*map(np.concatenate, zip(*their_codes)))
+        if step.is_a(Pool):
+            kind = BytePool(**asdict(step.attrs))
+            return make(kind, [parts[0], frozen("zero", code.zero)], step.nodes), code
+        return make(step.attrs, parts, step.nodes), code
+
+    def _on_floats(self, step: Step) -> Step:
+        chains = {name: self._with_floats(getattr(step, name)) for name in ALL_CHAINS}
+        inputs = [source and self._as_floats(source) for source in step.inputs]
+        copy = replace(step, inputs=inputs, **chains)  # type: ignore[arg-type]
+        precision = self._precisions.get(step, FLOAT32)
+        if precision == FLOAT32:
+            return copy
+        if step.is_a(Recurrent):
+            stack = RecurrentStack(step, self._survey.values[step.inputs[1]], precision == INT8)
+            self._layers.weight_errors[step] = stack.error
+            if precision == INT8:
+                self._results[step] = stack.results(inputs[0], inputs[2:])
+                return copy
+            return replace(copy, inputs=[inputs[0], stack.parameters(), *inputs[2:]])
+        if step.is_a(Gather):
+            return self._layers.embedding(step, copy)
+        if precision == INT8 and is_dense(step):
+            return self._layers.dense(step, copy)
+        return self._layers.with_rounded_weights(step, copy)
+
+    def _with_floats(self, links: tuple[Link, ...]) -> tuple[Link, ...]:
+        return tuple(
+            link._replace(operand=link.operand and self._as_floats(link.operand)) for link in links
+        )
+
+    def _as_floats(self, step: Step) -> Step:
+        if step in self._stored and step not in self._floats:
+            data, code = self._bytes[step]
+            vectors = frozen("scale", code.scale), frozen("bias", -code.scale * code.zero)
+            self._floats[step] = make(Dequantize(), [data, *vectors], step.nodes[-1:])
+        return self._floats.get(step, step)
+
+    def _as_bytes(self, step: Step) -> Coded:
+        if step not in self._bytes:
+            code = self._code(step)
+            data = self._through_rescaling(step, code) or _rescaled(
+                self._as_floats(step), 1, 0, code
+            )
+            self._bytes[step] = data, code
+        return self._bytes[step]
+
+    def _through_rescaling(self, step: Step, code: Code) -> Step | None:
+        """A BatchNorm and its ReLU cost nothing on the way into bytes."""
+        if not self._survey.is_rescaling(step):
+            return None
+        source = step.inputs[0]
+        shapes = self._survey.shapes
+        if shapes.get(source) != shapes.get(step):
+            return None
+        data, scale, bias = self._as_floats(source), np.ones(1), np.zeros(1)
+        if source in self._stored:
+            data, (scale, zero) = self._bytes[source]
+            bias = -scale * zero
+        for link in step.post:
+            value = self._survey.values[link.operand] if link.operand else link.a
+            if link.fn == "mul":
+                scale, bias = scale * value, bias * value
+            elif link.fn != "clip":
+                bias = bias + value if link.fn == "add" else bias - value
+            elif not code.saturates_within(link.a, link.b):
+                return None
+        return replace(_rescaled(data, scale, bias, code), nodes=step.nodes)
+
+
+def _rescaled(data: Step, scale: np.ndarray | float, bias: np.ndarray | float, code: Code) -> Step:
+    vectors = frozen("scale", scale / code.scale), frozen("bias", bias / code.scale + code.zero)
+    return make(Quantize(), [data, *vectors], data.nodes[-1:])

@@ -1,0 +1,220 @@
+"""What is known of a float32 program: its layers, what each could become, and its tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kinds import Concat, Excite, Frozen, Gather, Input, Map, Pool, Subsample
+from ..ops.loops import LoopBegin, LoopEnd
+from ..ops.recurrent import Recurrent
+from ..passes.patterns import ANY, Pattern, is_conv, is_deconv, is_dense
+from ..steps import Program, Step, make
+from . import names
+from .codes import Statistics
+from .probes import Prober
+
+INT8, INT8_WEIGHTS, FLOAT32 = "int8", "int8 weights", "float32"
+# As in lib_src/steps/int8.
+_MAX_DEPTH, _MAX_DEPTHWISE_TAPS, _STEP = 1 << 16, 128, 8
+_FEWEST_RECURRENT_UNITS = 256
+_LARGE_WEIGHT = 1024
+
+_joins_channels = Pattern(Concat, axis=1)
+_subsamples = Pattern(Subsample, stride=ANY)
+_WINDOW = {"size": (), "stride": ANY, "pad": ANY, "convention": ANY, "count_padding": ANY}
+_takes_largest = Pattern(Pool, kind="max", kernel=ANY, **_WINDOW)
+# The mean of many bytes would need a finer code than theirs.
+_averages_few = Pattern(Pool, kind="avg", kernel=lambda sizes: math.prod(sizes) <= 9, **_WINDOW)
+
+
+class Choice(NamedTuple):
+    precision: str
+    reason: str = ""
+
+
+def keeps_codes(step: Step) -> bool:
+    """Whether the step can work on its inputs' bytes, whatever they stand for."""
+    patterns = (_joins_channels, _subsamples, _takes_largest, _averages_few)
+    return not (step.post or step.constant) and any(each(step) for each in patterns)
+
+
+def is_depthwise(layer: Step, weight: np.ndarray) -> bool:
+    return weight.ndim == 4 and weight.shape[1] == 1 and 1 < layer.attrs.groups == len(weight)
+
+
+def joins_rows(layer: Step, weight: np.ndarray) -> bool:
+    """With few channels, a product reads each row of its filter as one run of bytes."""
+    return layer.attrs.groups == 1 and weight.shape[1] < _STEP and layer.attrs.dilation[-1] == 1
+
+
+def weights_of(step: Step) -> list[int]:
+    """The inputs that int8 can hold."""
+    if step.is_a(Excite):
+        return [1, 4]
+    has_one = is_conv(step) or is_deconv(step) or is_dense(step) or step.is_a(Gather, Recurrent)
+    return [1] * has_one
+
+
+class Survey:
+    def __init__(self, program: Program, prober: Prober, options: Mapping[str, Any]) -> None:
+        _set_apart_prologues(program)
+        self.program, self.prober = program, prober
+        self.steps = [step for step in program.steps if not (step.constant or step.is_a(Input))]
+        self.readers: dict[Step, list[Step]] = defaultdict(list)
+        self._frozen: set[Step] = set()  # steps that read nothing but frozen weights
+        self._loops: dict[Step, int] = {}  # that each step lies within
+        for step in program.steps:
+            reads = step.reads()
+            for source in reads:
+                self.readers[source].append(step)
+            if step.constant and not step.is_a(Input) and self._frozen.issuperset(reads):
+                self._frozen.add(step)
+            within = max((self._loops[source] for source in reads), default=0)
+            self._loops[step] = within + step.is_a(LoopBegin) - step.is_a(LoopEnd)
+        layers = [step for step in self.steps if weights_of(step)]
+        self.uses = Counter(step.inputs[1] for step in layers if is_conv(step))
+        self.values = prober.values(self._needed_constants(layers))
+        self.shapes = self._shapes()
+        self.statistics: dict[Step, Statistics] = {}
+        self._row_means: dict[Step, np.ndarray] = {}
+        self.choices = {step: self._choose(step, options) for step in layers}
+        self._calibrate()
+        for step in self.steps:
+            sizes = (each.data.size for each in step.inputs if each and each.data is not None)
+            if step not in self.choices and max(sizes, default=0) >= _LARGE_WEIGHT:
+                self.choices[step] = Choice(FLOAT32, "this kind of layer has no int8 form")
+
+    def _needed_constants(self, layers: Iterable[Step]) -> Iterable[Step]:
+        for step in layers:
+            yield from (each for each in step.inputs[1:] if each in self._frozen)
+        for step in filter(self.is_rescaling, self.steps):
+            yield from (link.operand for link in step.post if link.operand)
+
+    def _shapes(self) -> dict[Step, tuple[int, ...]]:
+        samples = self.prober.samples() if self.uses else None
+        values = [step for step in self.program.steps if step.attrs.results() == 1]
+        with contextlib.suppress(RuntimeError):  # the samples' error is for the first call to raise
+            if samples is not None:
+                return dict(zip(values, self.prober.runner(values).shapes(samples)))
+        return {}
+
+    def is_rescaling(self, step: Step) -> bool:
+        """Whether it scales and shifts each channel, and then perhaps clips."""
+        if not step.is_a(Map) or step.constant or not step.post:
+            return False
+        links = step.post[:-1] if step.post[-1].fn == "clip" else step.post
+        return all(
+            link.fn in ("add", "sub", "mul")
+            and link.by_channel()
+            and (link.operand is None or (link.operand in self._frozen and link.operand.rank == 1))
+            for link in links
+        )
+
+    def addend_of(self, layer: Step) -> Step | None:
+        """What is added first to a convolution. An axis of size 1 might broadcast at other sizes."""
+        link = layer.post[0] if layer.post else None
+        if link is None or link.fn != "add" or link.axis is not None or link.operand is None:
+            return None
+        shape = self.shapes.get(layer, ())
+        fits = self.shapes.get(link.operand) == shape == self._own_shape(layer)
+        return link.operand if fits and min(shape[1:]) > 1 else None
+
+    def _own_shape(self, layer: Step) -> tuple[int, ...] | None:
+        """A convolution's, before anything is added."""
+        if (shape := self.shapes.get(layer.inputs[0])) is None:
+            return None
+        attrs = layer.attrs
+        windows = attrs.kernel, attrs.stride, attrs.dilation, attrs.pad_begin, attrs.pad_end
+        sizes = (
+            (size + before + after - (kernel - 1) * dilation - 1) // stride + 1
+            for size, kernel, stride, dilation, before, after in zip(shape[2:], *windows)
+        )
+        return (shape[0], attrs.channels, *sizes)
+
+    def _choose(self, step: Step, options: Mapping[str, Any]) -> Choice:
+        needed = step.inputs[1:2] if step.is_a(Recurrent) else step.inputs[1:]
+        constants = [each for each in needed if each]
+        if not self._frozen.issuperset(constants):
+            return Choice(FLOAT32, "its weights are not frozen")
+        leaves = (each for each in Program(constants).steps if each.is_a(Frozen))
+        own = [*step.nodes, *(leaf.nodes[0] for leaf in leaves)]
+        if any(names.matches(pattern, own) for pattern in names.patterns(options["exclude"])):
+            return Choice(FLOAT32, "it is excluded")
+        if not all(np.isfinite(self.values[each]).all() for each in constants):
+            return Choice(FLOAT32, "its weights are not all finite")
+        weight = self.values[step.inputs[1]]
+        if not weight.size or (weight.ndim < 2 and not step.is_a(Recurrent)):
+            return Choice(FLOAT32, "its weight is no matrix")
+        if step.is_a(Gather):
+            return Choice(INT8)
+        if step.is_a(Recurrent):
+            small = step.attrs.units < _FEWEST_RECURRENT_UNITS
+            return (
+                Choice(INT8_WEIGHTS, "so few units are faster in float32")
+                if small
+                else Choice(INT8)
+            )
+        if not is_dense(step) and self.prober.calibration is None:
+            return Choice(FLOAT32, "a convolution needs calibration")
+        if weight[0].size > _MAX_DEPTH:
+            return Choice(INT8_WEIGHTS, "its sums could overflow")
+        return Choice(INT8) if is_dense(step) else self._choose_for_image(step, weight)
+
+    def _choose_for_image(self, step: Step, weight: np.ndarray) -> Choice:
+        if not is_conv(step):
+            return Choice(INT8_WEIGHTS, "this kind of layer computes in float32")
+        if self._loops[step]:
+            return Choice(INT8_WEIGHTS, "calibration cannot see into a loop")
+        if is_depthwise(step, weight):
+            suits = weight[0].size <= _MAX_DEPTHWISE_TAPS
+            return Choice(INT8) if suits else Choice(INT8_WEIGHTS, "its filter is too large")
+        if step.attrs.groups > 1 and weight.shape[1] % _STEP:
+            return Choice(INT8_WEIGHTS, f"its groups are not multiples of {_STEP} channels")
+        if weight.shape[1] < _STEP and not (joins_rows(step, weight) and weight.shape[-1] > 1):
+            return Choice(FLOAT32, f"it reads fewer than {_STEP} neighbouring values")
+        return Choice(INT8)
+
+    def _calibrate(self) -> None:
+        if self.prober.calibration is None:
+            return
+        axes: dict[Step, int] = {}
+        computing = {step for step, choice in self.choices.items() if choice.precision == INT8}
+        for step in reversed(self.steps):
+            if step in computing and is_conv(step):
+                axes.update({each: 1 for each in (step.inputs[0], self.addend_of(step)) if each})
+            elif step in axes and (keeps_codes(step) or self.is_rescaling(step)):
+                axes.update(dict.fromkeys(step.inputs, 1))
+        rows = [step.inputs[0] for step in self.steps if step in computing and is_dense(step)]
+        rows = [each for each in rows if each not in axes and not self._loops[each]]
+        measured = {**axes, **dict.fromkeys(rows, -1)}
+        found = self.prober.statistics(
+            {s: measured[s] for s in self.program.steps if s in measured}
+        )
+        self.statistics = {step: found[step] for step in axes if step in found}
+        self._row_means = {step: found[step].mean for step in rows if step in found}
+        for step in computing:
+            if is_conv(step) and step.inputs[0] not in found:
+                self.choices[step] = Choice(FLOAT32, "its input was not finite in calibration")
+
+    def row_mean(self, step: Step) -> np.ndarray | None:
+        """Along the last axis, of what a dense layer reads."""
+        return self._row_means.get(step)
+
+    def in_loop(self, step: Step) -> bool:
+        return self._loops[step] > 0
+
+
+def _set_apart_prologues(program: Program) -> None:
+    """What a convolution applies as it reads must be calibrated as a tensor of its own."""
+    for step in program.steps:
+        if step.pre:
+            applied = make(Map(), step.inputs[:1], step.nodes[-1:], step.pre)
+            step.become(replace(step, inputs=[applied, *step.inputs[1:]], pre=()))
+    program.refresh()

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ctypes
 import functools
 import json
+import struct
 import weakref
 from collections.abc import Mapping, Sequence
-from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import addressof, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ NATIVE_OPERATOR = "_onednn_ext"
 PYTHON_OPERATOR = "_subgraph_ext_python"
 DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
 _LIBRARY = "lib/libsubgraph_ext.so"
+_CODES = {np.dtype(name): code for code, name in enumerate(DTYPES)}
+_MOST_SIGNATURES = 1024
+
+Type = tuple[tuple[int, ...], np.dtype]  # a shape and a dtype
 
 
 class Array(ctypes.Structure):
@@ -47,10 +52,14 @@ def lib_path() -> str:
 @functools.cache
 def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(lib_path())
-    loaded.sx_error.restype = c_char_p
+    loaded.sx_error.restype = loaded.sx_region_run.restype = c_char_p
     loaded.sx_copy_string.restype = c_void_p
     loaded.sx_hash.restype = ctypes.c_uint64
     return loaded
+
+
+def _failure() -> RuntimeError:
+    return RuntimeError(library().sx_error().decode(errors="replace"))
 
 
 def _call(name: str, *arguments: Any) -> str:
@@ -58,7 +67,7 @@ def _call(name: str, *arguments: Any) -> str:
     function.restype = c_char_p
     result = function(*(each.encode() if isinstance(each, str) else each for each in arguments))
     if result is None:
-        raise RuntimeError(library().sx_error().decode(errors="replace"))
+        raise _failure()
     return result.decode()
 
 
@@ -124,18 +133,40 @@ def as_numpy(array: Array) -> np.ndarray:
         raise TypeError(f"NumPy has no dtype for MXNet's code {array.dtype}")
     shape, dtype = array.shape[: array.rank], np.dtype(DTYPES[array.dtype])
     size = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
-    memory: Any = (ctypes.c_char * size).from_address(array.data) if size else bytearray()
+    memory: Any = (c_char * size).from_address(array.data) if size else bytearray()
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
-def _arrays(arrays: Sequence[np.ndarray]) -> tuple[Any, c_size_t]:
-    described = (Array * len(arrays))()
-    for slot, array in zip(described, arrays):
-        if not array.flags.c_contiguous or array.dtype.name not in DTYPES:
-            raise TypeError(f"expected a contiguous array of one of {DTYPES}, not {array.dtype}")
-        slot.data, slot.shape = array.ctypes.data, (c_int64 * array.ndim)(*array.shape)
-        slot.rank, slot.dtype = array.ndim, DTYPES.index(array.dtype.name)
-    return described, c_size_t(len(arrays))
+_first_byte: Any = c_char.from_buffer
+
+
+def _addresses(arrays: Sequence[np.ndarray]) -> list[int]:
+    try:
+        return [addressof(_first_byte(array)) for array in arrays]  # a third of the time of .ctypes
+    except (TypeError, ValueError):  # one is read-only, empty or not contiguous
+        if not all(array.flags.c_contiguous for array in arrays):
+            raise TypeError("expected contiguous arrays") from None
+        return [array.ctypes.data for array in arrays]
+
+
+class _Layout:
+    """Arrays of given types as the library takes them, with all but their addresses prepared."""
+
+    def __init__(self, types: Sequence[Type]) -> None:
+        self.types, self.count = types, c_size_t(len(types))
+        self._shapes = [(c_int64 * len(shape))(*shape) for shape, _ in types]
+        self._pack = struct.Struct("PPiiN" * len(types)).pack  # as `Array`
+        self._fields: list[int] = []
+        for shape, (_, dtype) in zip(self._shapes, types):
+            if dtype not in _CODES:
+                raise TypeError(f"expected an array of one of {DTYPES}, not {dtype}")
+            self._fields += [0, addressof(shape), len(shape), _CODES[dtype], 0]
+
+    def at(self, addresses: Sequence[int]) -> bytes:
+        """Valid for as long as this object."""
+        fields = self._fields.copy()
+        fields[::5] = addresses
+        return self._pack(*fields)
 
 
 class Runner:
@@ -143,24 +174,43 @@ class Runner:
 
     def __init__(self, attrs: Mapping[str, str], frozen: np.ndarray | None) -> None:
         self._frozen = [] if frozen is None else [frozen]
+        self._frozen_at = _addresses(self._frozen)
         self._binding = Binding(self._frozen)
         self._handle = c_void_p()
+        self._layouts: dict[tuple[Type, ...], tuple[_Layout, _Layout]] = {}
+        self._run = library().sx_region_run
         names = (attrs.get(key, "") for key in ("plan", "plan_hash", "artifact"))
         _call("sx_region_open", *names, self._binding.name, ctypes.byref(self._handle))
         weakref.finalize(self, _call, "sx_region_close", self._handle).atexit = False
 
-    def _types(self, arrays: tuple[Any, c_size_t]) -> list[tuple[tuple[int, ...], str]]:
-        lines = map(str.split, _call("sx_region_types", self._handle, *arrays).splitlines())
-        return [(tuple(map(int, shape)), dtype) for dtype, *shape in lines]
+    def _describe(self, inputs: Sequence[np.ndarray]) -> tuple[_Layout, bytes]:
+        layout = _Layout([(each.shape, each.dtype) for each in (*inputs, *self._frozen)])
+        return layout, layout.at(_addresses(inputs) + self._frozen_at)
+
+    def _layouts_for(self, inputs: Sequence[np.ndarray]) -> tuple[_Layout, _Layout]:
+        """Those of the inputs and the outputs. Shapes are inferred once for each signature."""
+        signature = tuple([(each.shape, each.dtype) for each in inputs])
+        if (layouts := self._layouts.get(signature)) is None:
+            taken, arrays = self._describe(inputs)
+            answer = _call("sx_region_types", self._handle, arrays, taken.count)
+            lines = map(str.split, answer.splitlines())
+            given = _Layout([(tuple(map(int, shape)), np.dtype(dtype)) for dtype, *shape in lines])
+            if len(self._layouts) >= _MOST_SIGNATURES:
+                self._layouts.clear()
+            layouts = self._layouts[signature] = taken, given
+        return layouts
 
     def shapes(self, inputs: Sequence[np.ndarray]) -> list[tuple[int, ...]]:
         """Those of the outputs. Nothing runs."""
-        return [shape for shape, _ in self._types(_arrays([*inputs, *self._frozen]))]
+        return [shape for shape, _ in self._layouts_for(inputs)[1].types]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        arrays = _arrays([*inputs, *self._frozen])
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._types(arrays)]
-        _call("sx_region_run", self._handle, *arrays, *_arrays(outputs))
+        taken, given = self._layouts_for(inputs)
+        outputs = [np.empty(shape, dtype) for shape, dtype in given.types]
+        sources = taken.at(_addresses(inputs) + self._frozen_at)
+        targets = given.at(_addresses(outputs))
+        if self._run(self._handle, sources, taken.count, targets, given.count) is None:
+            raise _failure()
         return outputs
 
     def profile(
@@ -170,7 +220,6 @@ class Runner:
 
         With `pieces`, one thread runs everything, and times each piece of each thread's share.
         """
-        arrays = _arrays([*inputs, *self._frozen])
-        return json.loads(
-            _call("sx_region_profile", self._handle, *arrays, algorithm, repeats, pieces)
-        )
+        layout, arrays = self._describe(inputs)
+        arguments = arrays, layout.count, algorithm, repeats, pieces
+        return json.loads(_call("sx_region_profile", self._handle, *arguments))

@@ -48,6 +48,7 @@ class Predictor:
             optimized.samples[name].dtype for name in optimized.inputs if name in optimized.samples
         ]
         self._dtypes: dict[tuple[Any, ...], Sequence[Any]] = {}  # to run in, by those given
+        self._ready: set[tuple[Any, ...]] = set()  # dtypes that need no conversion
         self._region: Executable | None = None
         graph = runtime.to_graph(optimized.symbol)
         results = [ref.node.inputs[0] if is_copy(ref.node) else ref for ref in graph.outputs]
@@ -58,12 +59,17 @@ class Predictor:
             sources = [ref.node for ref in region.inputs]
             if all(each.is_variable and each.name in optimized.inputs for each in sources):
                 self._region, self._order = region, [each.name for each in sources]
+                self._positions = [optimized.inputs.index(name) for name in self._order]
                 self._outputs = [ref.output for ref in results]
                 return
         self._op = Caller(optimized.symbol, optimized.params, optimized.flags)
         self._order = optimized.symbol.list_inputs()
 
     def __call__(self, *arrays: Any) -> np.ndarray | list[np.ndarray]:
+        if self._are_ready(arrays):
+            results = self._region([arrays[index] for index in self._positions])  # type: ignore[misc]
+            outputs = [results[index] for index in self._outputs]
+            return outputs[0] if len(outputs) == 1 else outputs
         names = self._model.inputs
         flat = _flattened(arrays) if self._is_nested else arrays
         if len(flat) != len(names):
@@ -71,6 +77,14 @@ class Predictor:
         values = [each.asnumpy() if hasattr(each, "asnumpy") else each for each in flat]
         outputs = self._run(values, self._sampled) if self._sampled else self._run_untyped(values)
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def _are_ready(self, arrays: Sequence[Any]) -> bool:
+        """Whether the region takes these as they are."""
+        dtypes = [
+            each.dtype if type(each) is np.ndarray and each.ndim and each.flags.c_contiguous else 0
+            for each in arrays
+        ]
+        return tuple(dtypes) in self._ready
 
     def _run_untyped(self, values: list[Any]) -> list[np.ndarray]:
         """Without samples, integers stay integers if the model takes them so."""
@@ -107,6 +121,7 @@ class Predictor:
         if self._region is None:
             return self._through_mxnet(given)
         results = self._region([given[name] for name in self._order])
+        self._ready.add(tuple(map(np.dtype, dtypes)))
         return [results[index] for index in self._outputs]
 
     def _through_mxnet(self, given: dict[str, np.ndarray]) -> list[np.ndarray]:

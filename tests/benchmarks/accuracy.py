@@ -60,8 +60,12 @@ def faces(folder):
     _, channels, height, width = sample.shape
 
     def prepared(image):
-        pixels = np.atleast_3d(image.resize((width, height)).convert("RGB" if channels == 3 else "L"))
-        return pixels.transpose(2, 0, 1)[None].astype(np.float32) / (255 if sample.max() <= 1 else 1)
+        pixels = np.atleast_3d(
+            image.resize((width, height)).convert("RGB" if channels == 3 else "L")
+        )
+        return pixels.transpose(2, 0, 1)[None].astype(np.float32) / (
+            255 if sample.max() <= 1 else 1
+        )
 
     known, scored = ([prepared(each) for each in some] for some in photographs(folder)[:2])
     model = replace(model, samples={model.inputs[0]: mx.nd.array(known[0])})

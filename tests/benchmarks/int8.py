@@ -80,7 +80,9 @@ def image_contenders(name, folder):
     theirs.hybridize(**rivals.STATIC)
     samples = {model.inputs[0]: x.asnumpy()}
     return model, {
-        "ours": rivals.ours(model, "onednn_ext", {"precision": "int8", "calibration": calibration(model)}),
+        "ours": rivals.ours(
+            model, "onednn_ext", {"precision": "int8", "calibration": calibration(model)}
+        ),
         "ONNX Runtime": rivals.onnxruntime(onnx, samples, THREADS),
         "OpenVINO": rivals.openvino(onnx, samples, THREADS),
         "MXNet": lambda: [theirs(x).asnumpy()],
@@ -124,7 +126,9 @@ def main():
         least.append(min(list(ratios.values())[1:]))
         cells = ", ".join(f"{key} {ratios[key]:.2f} (error {errors[key]:.3f})" for key in runs)
         print(f"{name}: {milliseconds:.2f} ms; {cells}", flush=True)
-    print(f"over the fastest: geometric mean {statistics.geometric_mean(least):.2f}, least {min(least):.2f}")
+    print(
+        f"over the fastest: geometric mean {statistics.geometric_mean(least):.2f}, least {min(least):.2f}"
+    )
 
 
 if __name__ == "__main__":

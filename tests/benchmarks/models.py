@@ -88,4 +88,6 @@ def trained_resnet50(batch):
     """On a photograph: its ReLUs leave a real model's zeros."""
     from skimage import data
 
-    return trained.resnet(50, trained.normalised(data.chelsea()[None, 38:262, 113:337]).repeat(batch, 0))
+    return trained.resnet(
+        50, trained.normalised(data.chelsea()[None, 38:262, 113:337]).repeat(batch, 0)
+    )

@@ -65,7 +65,9 @@ class Sentiment(nn.HybridBlock):
 
     def __init__(self):
         super().__init__()
-        weights = {key.removeprefix("distilbert."): value for key, value in download(SENTIMENT).items()}
+        weights = {
+            key.removeprefix("distilbert."): value for key, value in download(SENTIMENT).items()
+        }
         self._layers = {}
         for name in (key.removesuffix(".weight") for key in weights if key.endswith(".weight")):
             weight, bias = weights[f"{name}.weight"], weights.get(f"{name}.bias")

@@ -12,7 +12,7 @@ from ..api import regions
 from ..api.model import Model, as_model
 from ..backend import PROPERTY_SUFFIX, Backend, register
 from ..host import runtime
-from ..tools.check import TOLERANCE, compare, error_of, largest_error
+from ..tools.check import TOLERANCE, allowed_error, compare, error_of, largest_error
 from .hard_graphs import HARD_GRAPHS, hard_graph
 from .random_graphs import assert_right, random_model
 
@@ -35,6 +35,7 @@ def assert_matches(
     """Asserts that the backend makes a region, gives MXNet's answers, and takes every node whose
     operator is in `takes`."""
     source = as_model(model, samples, params)
+    options = source.with_data_read(options)
     optimized, reasons = source.optimized(backend, options)
     taken = _operators_taken(optimized)
     assert taken, f"'{backend}' took no node: {reasons}"
@@ -102,12 +103,14 @@ class Conformance:
         twice = self._optimized(optimized)
         names = [node.name for node in runtime.to_graph(twice.symbol).nodes]
         assert len(names) == len(set(names))
-        assert error_of(model, twice) <= TOLERANCE
+        assert error_of(model, twice) <= allowed_error(twice)
 
     def test_saved_and_loaded(self, tmp_path: Path) -> None:
         model, optimized = self._subject()
         optimized.save(tmp_path / "model")
-        assert error_of(model, as_model(tmp_path / "model", [model.samples])) <= TOLERANCE
+        assert error_of(model, as_model(tmp_path / "model", [model.samples])) <= allowed_error(
+            optimized
+        )
 
     def test_the_original_is_left_alone(self) -> None:
         model, _ = self._subject()
@@ -118,10 +121,14 @@ class Conformance:
 
     def test_live_weights_take_effect(self) -> None:
         model = hard_graph("activation_beside_its_source")
-        live = self._optimized(model, freeze=False)
+        try:
+            live = self._optimized(model, freeze=False)
+        except ValueError as error:  # its options may rule live weights out, if it says so
+            assert "freeze" in str(error)
+            return
         before = live.run()
         for name, array in model.params.items():
             if live.params.get(name) is array:
                 model.params[name] *= 1.5
         assert not np.allclose(live.run()[0], before[0])
-        assert error_of(model, live) <= TOLERANCE
+        assert error_of(model, live) <= allowed_error(live)

@@ -27,8 +27,8 @@ def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.where(agree, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
 
 
-def _limit(reference: np.ndarray) -> float:
-    return max(TOLERANCE * largest_value(reference), float(np.finfo(np.float32).tiny))
+def _limit(reference: np.ndarray, tolerance: float) -> float:
+    return max(tolerance * largest_value(reference), float(np.finfo(np.float32).tiny))
 
 
 def in_float64(model: Model, rounding: float = 0, seed: int = 0) -> list[np.ndarray]:
@@ -51,7 +51,12 @@ def in_float64(model: Model, rounding: float = 0, seed: int = 0) -> list[np.ndar
     return evaluate(model, float64=True, watcher=watcher)
 
 
-def verdict_on(model: Model, actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> str:
+def verdict_on(
+    model: Model,
+    actual: Sequence[np.ndarray],
+    expected: Sequence[np.ndarray],
+    tolerance: float = TOLERANCE,
+) -> str:
     """Compares a backend's outputs with MXNet's: "right", "wrong", or the excuse.
 
     "MXNet rounds": each number that differs from MXNet's agrees with float64's.
@@ -59,14 +64,14 @@ def verdict_on(model: Model, actual: Sequence[np.ndarray], expected: Sequence[np
     """
     if [(a.shape, a.dtype) for a in actual] != [(e.shape, e.dtype) for e in expected]:
         return "wrong"
-    if largest_error(actual, expected) <= TOLERANCE:
+    if largest_error(actual, expected) <= tolerance:
         return "right"
     exact = in_float64(model)
     unexplained = []
     for ours, theirs, true in zip(actual, expected, exact):
         error = _distance(ours, true)
-        differs = _distance(ours, theirs) > _limit(theirs)
-        unexplained.append(np.where(differs & (error > _limit(true)), error, 0))
+        differs = _distance(ours, theirs) > _limit(theirs, tolerance)
+        unexplained.append(np.where(differs & (error > _limit(true, tolerance)), error, 0))
     if not any(errors.any() for errors in unexplained):
         return "MXNet rounds"
     # With both signs, a number that sits on a step is pushed over it.
@@ -75,6 +80,6 @@ def verdict_on(model: Model, actual: Sequence[np.ndarray], expected: Sequence[np
     ]
     for errors, true, *moved in zip(unexplained, exact, expected, *trials):
         reach = np.max([_distance(each, true) for each in moved], axis=0)
-        if (errors > _MARGIN * reach + _limit(true)).any():
+        if (errors > _MARGIN * reach + _limit(true, tolerance)).any():
             return "wrong"
     return "ill-conditioned"

@@ -18,6 +18,7 @@ import numpy as np
 from ..api.model import Model
 from ..graph import Graph, Node, Ref
 from ..host import inference, runtime
+from ..tools.check import allowed_error
 from . import detection_recipes, index_recipes, recurrent_recipes  # noqa: F401  (add to RECIPES)
 from .builder import Builder
 from .excuses import verdict_on
@@ -140,7 +141,7 @@ def judge(model: Model, backend: str, options: Mapping[str, Any], others: Sequen
         actual = replace(optimized, samples=case.samples).run()
         if not all(np.array_equal(a.asnumpy(), b) for a, b in zip(case.samples.values(), before)):
             return "wrong"
-        verdict = verdict_on(case, actual, wanted)
+        verdict = verdict_on(case, actual, wanted, allowed_error(optimized))
         if verdict == "wrong":
             return verdict
         excuse = excuse if verdict == "right" else verdict

@@ -66,7 +66,7 @@ def _serve(pipe: Any, runner: str, *arguments: Any) -> None:
     try:
         before = _memory("VmRSS")
         run, began = _start(runner, *arguments)
-        pipe.send((run(), time.perf_counter() - began))
+        pipe.send((run(), time.perf_counter() - began, getattr(run, "tolerance", TOLERANCE)))
         while pipe.recv():
             run()
             times: list[float] = []
@@ -144,7 +144,7 @@ def bench(
                     if runner in rivals.THROUGH_ONNX and not (folder / "model.onnx").exists():
                         rivals.export_onnx(model, folder / "model.onnx")
                     worker = _Worker(runner, folder, threads, backend, dict(options), plugins)
-                    outputs, seconds = worker.ask()
+                    outputs, seconds, tolerance = worker.ask()
                 except Exception as error:
                     if runner == runners[0]:
                         raise
@@ -154,7 +154,10 @@ def bench(
                     continue
                 workers[runner] = worker
                 results[runner].update(
-                    error=largest_error(outputs, expected), compile_seconds=seconds, rounds=[]
+                    error=largest_error(outputs, expected),
+                    tolerance=tolerance,
+                    compile_seconds=seconds,
+                    rounds=[],
                 )
             for _ in range(rounds):
                 for runner, worker in workers.items():
@@ -179,7 +182,7 @@ def _summary(results: dict[str, dict[str, Any]], threads: int) -> Report:
         times = result["rounds"]
         result["ms"] = statistics.median(times)
         result["ratio"] = statistics.median(own / other for own, other in zip(times, yardstick))
-        result["agrees"] = result["error"] <= TOLERANCE
+        result["agrees"] = result["error"] <= result["tolerance"]
         rows.append(
             (
                 runner,

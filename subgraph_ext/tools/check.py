@@ -27,7 +27,13 @@ def error_of(model: Model, optimized: Model) -> float:
     return largest_error(answer(optimized), plain_answer(model))
 
 
+def allowed_error(optimized: Model) -> float:
+    return max(TOLERANCE, regions.stated_tolerance(runtime.to_graph(optimized.symbol)) or 0)
+
+
 def require_tolerance(tolerance: Any) -> None:
+    if tolerance is None:
+        return
     if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
         raise ValueError(f"the tolerance must be a finite number from 0 up, not {tolerance!r}")
 
@@ -39,23 +45,27 @@ def check(
     inputs: Sequence[str] | None = None,
     outputs: Choice | None = None,
     backend: str = DEFAULT_BACKEND,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     **options: Any,
 ) -> Report:
-    """The report has `ok`, `error` and, after a mismatch, `first_wrong_node`."""
+    """The report has `ok`, `error` and, after a mismatch, `first_wrong_node`.
+
+    Without `tolerance`, the limit is 1e-4, or what the backend states for its regions.
+    """
     return check_model(
         as_model(model, samples, params, inputs, outputs), backend, options, tolerance
     )
 
 
 def check_model(
-    source: Model, backend: str, options: Mapping[str, Any], tolerance: float = TOLERANCE
+    source: Model, backend: str, options: Mapping[str, Any], tolerance: float | None = None
 ) -> Report:
     require_tolerance(tolerance)
     if not source.samples:
         raise ValueError("check needs sample inputs")
     if regions.compiled_by(runtime.to_graph(source.symbol), names.python_backend(backend)):
         raise ValueError("this model is compiled already; check needs the original to compare with")
+    options = source.with_data_read(options)
     return compare(source, source.optimized(backend, options)[0], backend, options, tolerance)
 
 
@@ -101,14 +111,18 @@ def compare(
     optimized: Model,
     backend: str,
     options: Mapping[str, Any],
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
 ) -> Report:
+    stated = allowed_error(optimized)
+    tolerance = stated if tolerance is None else tolerance
     trial = _Trial(backend, options, tolerance)
     verdict = trial.verdict(source, optimized)
     data: dict[str, Any] = {
         "ok": verdict.ok,
         "error": verdict.error,
         "tolerance": tolerance,
+        "signal_to_noise": verdict.decibels,
+        "agreement": verdict.agreement,
         "near_ties": verdict.near_ties,
         "float64": verdict.float64,
         "bad_weights": [],
@@ -119,6 +133,7 @@ def compare(
         *filter(None, [optimized.refusal]),
         f"{'' if verdict.ok else 'MISMATCH: '}largest error {verdict.error:.1e}, relative to each "
         f"output's largest value (limit {tolerance:.2g})",
+        *(_closeness(verdict) if stated > TOLERANCE else ()),
         *_allowances(verdict),
     ]
     if not (verdict.ok and verdict.is_finite):
@@ -133,6 +148,14 @@ def compare(
             spelt = " and ".join(f"{name}={value}" for name, value in cure.items())
             lines.append(f"the option {spelt} cures it")
     return Report(data, "\n".join(lines))
+
+
+def _closeness(verdict: Verdict) -> list[str]:
+    return [
+        f"output {index}: signal to noise {decibels:.1f} dB"
+        + ("" if share is None else f"; the highest score agrees in {share:.1%}")
+        for index, (decibels, share) in enumerate(zip(verdict.decibels, verdict.agreement))
+    ]
 
 
 def _allowances(verdict: Verdict) -> list[str]:

@@ -63,6 +63,14 @@ def _parser() -> argparse.ArgumentParser:
             metavar="NAME,...",
             help="end the model at these nodes, or keep the outputs of these names or positions",
         )
+        add(
+            "--calibration",
+            action="extend",
+            nargs="+",
+            default=[],
+            metavar="[NAME=]PATH",
+            help="calibration data: .npy files, each a batch, or a folder of them",
+        )
         add("-b", "--backend", default="onednn_ext")
         add(
             "-o",
@@ -83,8 +91,8 @@ def _parser() -> argparse.ArgumentParser:
             add(
                 "--tolerance",
                 type=float,
-                default=TOLERANCE,
-                help="the error allowed, relative to each output's largest value (%(default)g)",
+                help="the error allowed, relative to each output's largest value: "
+                f"{TOLERANCE:g}, or what the backend states",
             )
         if name == "optimize":
             add(
@@ -95,7 +103,7 @@ def _parser() -> argparse.ArgumentParser:
         if name == "bench":
             add(
                 "--runners",
-                help="comma-separated: ours, ours:OPTION=VALUE, eager, hybridized, fused, onnxruntime, openvino",
+                help="comma-separated: ours, ours:OPTION=VALUE, eager, hybridized, fused, onnxruntime, openvino, ncnn",
             )
             add("--threads", type=int)
             add("--rounds", type=int, default=7)

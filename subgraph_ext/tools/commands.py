@@ -16,13 +16,15 @@ from ..api.model import Model, as_model
 from ..files import require_writable
 from . import bench, check, doctor, draw, explain, profile, zoo
 from .report import Report, some
-from .samples import fitted, read_samples
+from .samples import CalibrationFiles, fitted, read_samples
 
 _ZOO = "zoo:"
 
 
-def _model(arguments: Namespace) -> Model:
+def _model(arguments: Namespace, calibration: CalibrationFiles | None) -> Model:
     samples = read_samples(arguments.input)
+    if calibration and not samples:
+        samples = [next(iter(calibration)).batch]
     outputs = [name.strip() for text in arguments.outputs for name in text.split(",")] or None
     if arguments.model.startswith(_ZOO):
         block, x = zoo.zoo_block(arguments.model.removeprefix(_ZOO))
@@ -89,6 +91,7 @@ def _optimize(model: Model, arguments: Namespace, options: dict[str, Any]) -> Re
         require_writable(file)
     if not arguments.force:
         _require_harmless(arguments, *files)
+    options = model.with_data_read(options)
     optimized, _ = model.optimized(arguments.backend, options)
     verdict = check.compare(model, optimized, arguments.backend, options, arguments.tolerance)
     if not (verdict["ok"] or arguments.force):
@@ -114,11 +117,14 @@ def _demo(model: Model, arguments: Namespace, options: dict[str, Any]) -> Report
 def _report(arguments: Namespace) -> Report:
     if arguments.command == "doctor":
         return doctor.doctor()
-    check.require_tolerance(getattr(arguments, "tolerance", 0))
+    check.require_tolerance(getattr(arguments, "tolerance", None))
     for plugin in arguments.plugin:
         runpy.run_path(plugin)
     options: dict[str, Any] = bench.parse_options(arguments.option)
-    model, backend = _model(arguments), arguments.backend
+    paths = [*arguments.calibration, *filter(None, [options.pop("calibration", None)])]
+    if paths:
+        options["calibration"] = CalibrationFiles(paths)
+    model, backend = _model(arguments, options.get("calibration")), arguments.backend
     if arguments.command == "demo":
         return _demo(model, arguments, options)
     if arguments.command == "optimize":

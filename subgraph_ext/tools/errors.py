@@ -40,6 +40,26 @@ def largest_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) 
     return max(map(relative_error, actual, expected)) if len(actual) == len(expected) else np.inf
 
 
+def signal_to_noise(actual: np.ndarray, expected: np.ndarray) -> float:
+    """In decibels, where the expected values are finite."""
+    if actual.shape != expected.shape:
+        return -np.inf
+    finite = np.isfinite(expected)
+    signal = expected[finite].astype(np.float64)
+    with np.errstate(all="ignore"):
+        noise = np.square(actual[finite] - signal).sum()
+        return float(10 * np.log10(np.square(signal).sum() / noise)) if noise else np.inf
+
+
+def agreement(actual: np.ndarray, expected: np.ndarray) -> float | None:
+    """How often the same score is the highest: among an image's channels, else along the last axis."""
+    axis = 1 if expected.ndim > 3 else -1
+    if actual.shape != expected.shape or not (expected.ndim and expected.size):
+        return None
+    same = actual.argmax(axis) == expected.argmax(axis)
+    return float(same.mean()) if expected.shape[axis] > 1 else None
+
+
 def is_as_exact(
     actual: np.ndarray, expected: np.ndarray, exact: np.ndarray, tolerance: float, scale: Any
 ) -> bool:

@@ -73,6 +73,7 @@ def _region(model: Model, node: Node, work: Sequence[Backend.Work]) -> dict[str,
         "inputs": [{"name": ref.node.name, "shape": ref.shape} for ref in data],
         "frozen": regions.frozen_params(node),
         "steps": [{"step": step.label, "nodes": step.nodes} for step in steps],
+        "layers": [each._asdict() for each in backend.region_layers(node)] if backend else [],
         "groups": [
             {"group": each.group, "step": each.label, "nodes": each.nodes}
             for each in work
@@ -92,6 +93,19 @@ def _grouped(pairs: Sequence[tuple[Any, Any]]) -> dict[Any, list[Any]]:
 def _counted(title: str, pairs: Sequence[tuple[str, list[str]]]) -> str:
     rows = [(label, len(each), some(each[0], 3)) for label, each in _grouped(pairs).items()]
     return table((title, "count", "the first stands for"), rows)
+
+
+def _precisions(layers: Sequence[Mapping[str, Any]]) -> str:
+    rows = [
+        (
+            some(each["nodes"]),
+            each["precision"],
+            "-" if each["error"] is None else f"{each['error']:.2%}",
+            each["reason"],
+        )
+        for each in layers
+    ]
+    return table(("layer", "precision", "own error", "because"), rows)
 
 
 def _text(data: Mapping[str, Any]) -> str:
@@ -114,6 +128,7 @@ def _text(data: Mapping[str, Any]) -> str:
         else:
             lines.append(f"nodes: {some(region['nodes'], 8)}")
         parts.append("\n".join(lines))
+        parts += [_precisions(region["layers"])] if region["layers"] else []
     if data["left"]:
         causes = _grouped([((node["op"], node["reason"]), node["name"]) for node in data["left"]])
         parts.append(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,11 +15,12 @@ import numpy as np
 
 from ..api.model import Model
 from ..host import eager, names, runtime
+from .check import allowed_error
 
 Run = Callable[[], list[np.ndarray]]
 STATIC = {"static_alloc": True, "static_shape": True}
 IN_MXNET = ("eager", "hybridized", "fused")
-THROUGH_ONNX = ("onnxruntime", "openvino")
+THROUGH_ONNX = ("onnxruntime", "openvino", "ncnn")
 
 
 def installed() -> list[str]:
@@ -38,7 +40,9 @@ def _calling(block: Any, model: Model) -> Run:
 
 def ours(model: Model, backend: str, options: dict[str, Any]) -> Run:
     optimized, _ = model.optimized(backend, options)
-    return _calling(optimized.block(), replace(model, params={}))
+    run = _calling(optimized.block(), replace(model, params={}))
+    vars(run)["tolerance"] = allowed_error(optimized)
+    return run
 
 
 def in_mxnet(model: Model, how: str) -> Run:
@@ -138,3 +142,28 @@ def openvino(path: Path, samples: dict[str, np.ndarray], threads: int) -> Run:
     }
     request = ov.Core().compile_model(str(path), "CPU", settings).create_infer_request()
     return lambda: list(request.infer(samples, share_inputs=True).values())
+
+
+def ncnn(path: Path, samples: dict[str, np.ndarray], threads: int) -> Run:
+    """Converted by ncnn's own pnnx. Its tensors have no batch axis, so the batch must be 1."""
+    import ncnn as library
+
+    converter = importlib.util.find_spec("pnnx")  # importing it would need PyTorch
+    if not (converter and converter.origin):
+        raise RuntimeError("ncnn needs its converter: pip install --no-deps pnnx")
+    command = [str(Path(converter.origin).with_name("pnnx")), path.name, "fp16=0"]
+    subprocess.run(command, cwd=path.parent, capture_output=True, check=True)
+    net = library.Net()
+    net.opt.num_threads = threads
+    for use in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+        setattr(net.opt, f"use_{use}", False)
+    net.load_param(str(path.with_suffix(".ncnn.param")))
+    net.load_model(str(path.with_suffix(".ncnn.bin")))
+
+    def run() -> list[np.ndarray]:
+        with net.create_extractor() as extractor:
+            for name, (sample,) in zip(net.input_names(), samples.values()):
+                extractor.input(name, library.Mat(sample))
+            return [np.array(extractor.extract(name)[1])[None] for name in net.output_names()]
+
+    return run

@@ -1,10 +1,10 @@
-"""The samples that the command line names: shapes, and .npy files."""
+"""The samples and calibration data that the command line names: shapes, and .npy files."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 
 from ..api.dtypes import as_array, converted, variable_dtypes
 from ..api.model import Model
+from ..host.batches import FromFile
 
 _SHAPE = re.compile(r"[(\[]?\s*[1-9]\d*(\s*[,xX×]\s*[1-9]\d*)*\s*,?\s*[)\]]?")  # noqa: RUF001
 
@@ -31,12 +32,44 @@ def read_samples(texts: Sequence[str]) -> list[Any]:
     return [dict(zip(names, samples))] if names else samples
 
 
+class CalibrationFiles:
+    """Each file is a batch. With several inputs, their files pair up in the order of their names."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._files: dict[str, list[Path]] = {}
+        for name, value in map(_split, texts):
+            self._files.setdefault(name, []).extend(_files_at(Path(os.path.expanduser(value))))
+        if "" in self._files and len(self._files) > 1:
+            raise ValueError("name the input of all the calibration files, or of none")
+        counts = {name: len(files) for name, files in self._files.items()}
+        if len(set(counts.values())) > 1:
+            raise ValueError(f"the inputs have different numbers of calibration files: {counts}")
+
+    def __len__(self) -> int:
+        return len(next(iter(self._files.values())))
+
+    def __iter__(self) -> Iterator[FromFile]:
+        for paths in zip(*self._files.values()):
+            arrays = dict(zip(self._files, map(_read, paths)))
+            yield FromFile(arrays.get("", arrays), ", ".join(map(str, paths)))
+
+
+def _files_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    # Hidden ones are an archiver's notes, such as ._0.npy.
+    files = sorted(path.glob("[!.]*.[nN][pP][yY]"))
+    if not files:
+        raise ValueError(f"the calibration folder {path} has no .npy file")
+    return files
+
+
 def _split(text: str) -> tuple[str, str]:
     """A path may hold "=" too, as in lr=0.1/x.npy."""
     name, found, value = text.partition("=")
-    if not found or os.path.isfile(os.path.expanduser(text)):
+    if not found or os.path.exists(os.path.expanduser(text)):
         return "", text
-    names_a_value = _SHAPE.fullmatch(value.strip()) or os.path.isfile(os.path.expanduser(value))
+    names_a_value = _SHAPE.fullmatch(value.strip()) or os.path.exists(os.path.expanduser(value))
     return (name.strip(), value) if names_a_value or os.sep not in name else ("", text)
 
 

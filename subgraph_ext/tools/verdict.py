@@ -10,7 +10,16 @@ import numpy as np
 
 from ..api.model import Model
 from . import reference, ties
-from .errors import TOLERANCE, deviation, is_as_exact, largest_error, largest_value, relative_error
+from .errors import (
+    TOLERANCE,
+    agreement,
+    deviation,
+    is_as_exact,
+    largest_error,
+    largest_value,
+    relative_error,
+    signal_to_noise,
+)
 
 
 @dataclass
@@ -20,6 +29,8 @@ class Verdict:
     is_finite: bool  # both answers are
     near_ties: list[str] = field(default_factory=list)  # nodes that rounding made decide otherwise
     float64: dict[str, float] | None = None  # how far each is from it, where it decided
+    decibels: list[float] = field(default_factory=list)  # each output's signal to noise
+    agreement: list[float | None] = field(default_factory=list)
 
 
 def answer(model: Model) -> list[np.ndarray]:
@@ -41,6 +52,8 @@ def judge(
     error = largest_error(actual, expected)
     is_finite = all(np.isfinite(each).all() for each in [*actual, *expected])
     verdict = Verdict(error <= tolerance, error, is_finite)
+    verdict.decibels = list(map(signal_to_noise, actual, expected))
+    verdict.agreement = list(map(agreement, actual, expected))
     if verdict.ok or len(actual) != len(expected):
         return verdict
 

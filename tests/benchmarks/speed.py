@@ -14,7 +14,7 @@ from helpers import ROOT, real_model, real_models
 from subgraph_ext.api.model import as_model
 from subgraph_ext.tools import bench, zoo
 
-RIVALS = ["onnxruntime", "openvino"]
+RIVALS = ["onnxruntime", "openvino", "ncnn"]
 CHOICES = [
     "ours:winograd=False",
     "ours:layout=nhwc",
@@ -25,10 +25,10 @@ CHOICES = [
 # Runners after ours, threads, batch, models.
 SUITES = {
     "zoo": (["fused", *RIVALS], 2, 1, zoo.TEN),
-    "batch": (RIVALS, 2, 10, zoo.TEN),
+    "batch": (RIVALS[:2], 2, 10, zoo.TEN),
     "one-thread": (RIVALS, 1, 1, zoo.TEN),
     "real": (["fused", "hybridized"], 2, 1, None),
-    "bert": (RIVALS, 2, 1, ["real:bert_qa"]),
+    "bert": (RIVALS[:2], 2, 1, ["real:bert_qa"]),
     "trained": (["fused", *RIVALS], 2, 1, ["trained_resnet50"]),
     "select": (
         ["ours:select=measure", "eager"],
@@ -57,9 +57,9 @@ def cell(result):
 
 def chart(results, runners):
     """Bars of each rival's time over ours."""
-    colours, scale = ["#b9b9b9", "#4c86c6", "#e39a3b"], 170
+    colours, scale = ["#b9b9b9", "#4c86c6", "#e39a3b", "#5aa469"], 170
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{70 + 46 * len(results)}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{70 + 58 * len(results)}" '
         'font-family="sans-serif" font-size="12">'
     ]
     parts.append(
@@ -71,7 +71,7 @@ def chart(results, runners):
             f'<rect x="{x}" y="10" width="12" height="12" fill="{colour}"/><text x="{x + 17}" y="20">{runner}</text>'
         )
         for row, (name, result) in enumerate(results.items()):
-            y, ratio = 40 + 46 * row + 12 * index, result[runner]["ratio"]
+            y, ratio = 40 + 58 * row + 12 * index, result[runner]["ratio"]
             parts.append(
                 f'<rect x="130" y="{y}" width="{ratio * scale:.0f}" height="11" fill="{colour}"/>'
             )
@@ -80,7 +80,7 @@ def chart(results, runners):
             )
             if index == 1:
                 parts.append(f'<text x="122" y="{y + 10}" text-anchor="end">{name}</text>')
-    bottom = 40 + 46 * len(results)
+    bottom = 40 + 58 * len(results)
     parts.append(f'<path d="M{130 + scale},34 V{bottom}" stroke="black" stroke-dasharray="3 3"/>')
     parts.append(
         f'<text x="{130 + scale}" y="{bottom + 14}" text-anchor="middle">onednn_ext = 1</text></svg>\n'

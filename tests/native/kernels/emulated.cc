@@ -1,9 +1,15 @@
 // A library with the AVX-512 build's lanes and tiles, for CPUs that lack its instructions.
 #define SX_EMULATE_AVX512
 #define SX_ISA avx512
+#include "kernels/integers.cc"
 #include "kernels/kernels.cc"
 
 extern "C" const char* sx_kernels(int index, const sx::kernels::Table** table) {
   *table = &sx::kernels::avx512();
   return index == 0 ? "emulated avx512" : nullptr;
+}
+
+extern "C" bool sx_integer_kernels(int index, const sx::kernels::IntegerTable** table) {
+  *table = &sx::kernels::integers::avx512();
+  return index == 0;
 }

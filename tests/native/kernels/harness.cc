@@ -56,6 +56,13 @@ bool untouched(const float* first, i64 count) {
   return true;
 }
 
+void report(const char* name) {
+  std::printf("%s: passed", name);
+  for (Count* done = counts; done->kernel; *done++ = {})
+    std::printf(" %s=%ld", done->kernel, done->cases);
+  std::printf("\n");
+}
+
 }  // namespace
 
 void start_case(const char* kernel, const char* format, ...) {
@@ -154,10 +161,13 @@ int main(int count, char** libraries) {
       test_windows(*table);
       test_rows(*table);
       test_cells(*table);
-      std::printf("%s: passed", name);
-      for (Count* done = counts; done->kernel; *done++ = {})
-        std::printf(" %s=%ld", done->kernel, done->cases);
-      std::printf("\n");
+      report(name);
+    });
+    each_integer_set(libraries[i], [](const IntegerTable& table) {
+      instruction_set = table.name;
+      test_integers(table);
+      std::printf("int8 ");
+      report(table.name);
     });
   }
 }

@@ -3,7 +3,7 @@
 
 #include <initializer_list>
 
-#include "kernels/api.h"
+#include "kernels/i8/api.h"
 
 using namespace sx::kernels;
 using Sizes = std::initializer_list<i64>;
@@ -57,3 +57,4 @@ void test_products(const Table& table);
 void test_windows(const Table& table);
 void test_rows(const Table& table);
 void test_cells(const Table& table);
+void test_integers(const IntegerTable& table);

@@ -116,6 +116,8 @@ def integer_arithmetic(b: Builder, x: Any, shape: Shape) -> Any:
             sym.where(sym.broadcast_greater(y, other), y, y - 5),
             sym.broadcast_add(y, b.pick(sym.max, sym.min)(y, axis=_axis(b, shape), keepdims=True)),
         )
+    if dtype in ("int32", "int64"):
+        y = (y + (2**24 + 1)) % 101  # a number that no float32 holds
     return x + sym.cast(y, "float32") / 10
 
 

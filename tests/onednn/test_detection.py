@@ -188,4 +188,5 @@ def test_a_table_is_read_in_its_parts_and_ties_keep_their_order(topk):
     )
     assert_same(taken(model).run(), model.reference())
     names = steps(model)
-    assert names.count("concat") == 2 and "mul" not in names  # only the corners are joined
+    # In each of the two parts, only the corners are joined and only the sizes are multiplied.
+    assert names.count("concat") == names.count("mul") == 2

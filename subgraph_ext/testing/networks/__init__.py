@@ -99,6 +99,35 @@ def _video_network(net: Net, batch: int) -> Any:
     return net.pool(net.activate(y), 3, 2).symbol
 
 
+def _rows_by_class(net: Net, x: Image, classes: int, places: Any) -> Any:
+    """As YOLO's head. The scores are channels of `x` itself, so rounding cannot reorder them."""
+
+    def by_pixel(maps: Any) -> Any:
+        return sym.swapaxes(sym.Reshape(maps, shape=(0, 0, -1)), 1, 2)
+
+    raw = by_pixel(net.convolve(x, 4, net.pick(1, 3)).symbol)
+    centre, size = (sym.slice_axis(raw, axis=-1, begin=at, end=at + 2) for at in (0, 2))
+    centre = sym.broadcast_add(centre, sym.slice_like(places, raw * 0, axes=(1,)))
+    size = sym.sigmoid(size) * 2
+    boxes = sym.tile(sym.concat(centre - size, centre + size, dim=-1), (classes, 1, 1, 1))
+    scores = by_pixel(sym.slice_axis(x.symbol, axis=1, begin=0, end=classes))
+    scores = sym.expand_dims(sym.transpose(scores, (2, 0, 1)), -1)
+    labels = sym.broadcast_add(scores * 0, sym.arange(classes).reshape((0, 1, 1, 1)))
+    rows = sym.transpose(sym.concat(labels, scores, boxes, dim=-1), (1, 0, 2, 3))
+    return sym.Reshape(rows, shape=(0, -1, 6))
+
+
+def _suppressing_network(net: Net, batch: int) -> Any:
+    classes, places = net.pick(1, 3, 16), net.weight((1, 900, 2), "bias") * 20
+    levels = [
+        net.image(batch, net.width(), (net.between(7, 24), net.between(7, 24)))
+        for _ in range(net.between(1, 3))
+    ]
+    table = sym.concat(*(_rows_by_class(net, x, classes, places) for x in levels), dim=1)
+    kept = sym.contrib.box_nms(table, 0.45, valid_thresh=0.01, topk=net.pick(100, 400), id_index=0)
+    return sym.slice_axis(kept, axis=1, begin=0, end=net.pick(5, 40))
+
+
 def _other_samples(net: Net, model: Model) -> dict[str, Any]:
     """A larger batch or image, or the same image on its side."""
     change, samples = net.pick("batch", "size", "size", "sides"), {}
@@ -118,7 +147,8 @@ def random_network(seed: int) -> tuple[Model, list[Model]]:
     """A network, and perhaps the same with inputs of another shape."""
     net = Net(seed)
     with mx.name.NameManager():
-        build = net.pick(*[_image_network] * 27, _text_network, _text_network, _video_network)
+        rarer = _text_network, _text_network, _video_network, _suppressing_network
+        build = net.pick(*[_image_network] * 27, *rarer)
         last = build(net, net.pick(1, 1, 1, 1, 2, 3))
     model = net.model(last, *net.outputs)
     return model, [replace(model, samples=_other_samples(net, model))] if net.chance(0.2) else []

@@ -112,7 +112,7 @@ def real_models(variable="SUBGRAPH_EXT_MODELS"):
     }
 
 
-def real_model(name, grow=0, variable="SUBGRAPH_EXT_MODELS"):
+def real_model(name, grow=0, variable="SUBGRAPH_EXT_MODELS", suppresses=False):
     """With its trained weights or seeded ones, and inputs whose images are `grow` pixels larger."""
     from subgraph_ext.api import saved
     from subgraph_ext.api.model import as_model
@@ -131,7 +131,7 @@ def real_model(name, grow=0, variable="SUBGRAPH_EXT_MODELS"):
     symbol = saved.read_symbol(folder / name / "model-symbol.json")
     graph = runtime.to_graph(symbol)
     for node in graph.nodes:
-        if node.op == "_contrib_box_nms":  # near-ties reorder its output
+        if node.op == "_contrib_box_nms" and not suppresses:  # near-ties reorder its output
             graph.outputs = node.inputs
             graph.refresh()
             symbol = runtime.to_symbol(graph)

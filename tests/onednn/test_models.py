@@ -63,3 +63,11 @@ def test_a_real_model_is_one_region_and_right(name, classic):
     assert_close(
         replace(optimized, samples=samples).run(), replace(model, samples=samples).reference()
     )
+
+
+@pytest.mark.parametrize("name", ["yolo3_mobileface", "ssd512_resnet50"])
+def test_a_real_detector_is_one_region_with_its_suppression(name, classic):
+    model = real_model(name, -192, suppresses=True)
+    assert "_contrib_box_nms" in ops(model.symbol)
+    assert ops_left(model.optimized("onednn_ext", {})[0].symbol) == []
+    assert subgraph_ext.check(model)["ok"]

@@ -61,6 +61,31 @@ def test_long_sequences_and_large_batches_go_in_parts(shape, units, threads, cla
     assert (parts > 1) == (shape[0] > 300)
 
 
+@pytest.mark.parametrize("mode", GATES)
+@pytest.mark.parametrize(
+    "shape, bidirectional, threads",
+    [((121, 1, 300), False, 2), ((100, 1, 300), False, 5), ((97, 1, 200), True, 3)],
+)
+def test_spare_threads_multiply_the_inputs_ahead(mode, shape, bidirectional, threads, classic):
+    model = stack(shape, mode=mode, state_size=50, num_layers=1, bidirectional=bidirectional)
+    names = kernels(taken_whole(model, threads=threads), threads=threads)
+    assert any("relay" in name for name in names)
+
+
+@pytest.mark.parametrize(
+    "mode, units, shape, bidirectional, threads",
+    [
+        ("lstm", 710, (5, 1, 3), False, 2),
+        ("gru", 810, (4, 3, 3), False, 1),
+        ("rnn_tanh", 1100, (3, 2, 3), True, 2),
+    ],
+)
+def test_large_weights_serve_two_steps_at_once(mode, units, shape, bidirectional, threads, classic):
+    model = stack(shape, mode=mode, state_size=units, num_layers=1, bidirectional=bidirectional)
+    names = kernels(taken_whole(model, threads=threads), threads=threads)
+    assert any("in bands" in name for name in names)
+
+
 @pytest.mark.parametrize("kind", ["input", "live"])
 def test_parameters_that_change(kind, classic):
     b = Builder()

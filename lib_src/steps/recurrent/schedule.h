@@ -11,6 +11,7 @@ struct Schedule {
   bool by_sequences;
   i64 parts;           // slices of the batch, or threads among the units
   i64 band_blocks;     // fewer than all where each weight that is read serves two steps
+  i64 leg_steps;       // fewer than all where spare threads multiply the inputs a leg ahead
   bool streams;        // a thread's weights do not stay in its core's caches
   double nanoseconds;  // one core's, for one step in one direction
 };

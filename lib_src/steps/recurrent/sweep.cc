@@ -8,7 +8,7 @@
 namespace sx {
 namespace {
 
-constexpr i64 kMostRows = 96;
+constexpr i64 kMostRows = 96, kRelayPieces = 4;
 constexpr i64 kSpanFloats = 1 << 20;  // of input products, which wait in the last-level cache
 constexpr i64 kGroupFloats = 2048;    // of state products, which wait in the first
 
@@ -36,29 +36,19 @@ class Span {
   // Rows a large power of two apart would compete for a few cache sets.
   static i64 product_stride(const Sweep& sweep) { return round_up(sweep.from_input.cols, 32) + 16; }
 
-  void emit_input_products(Builder& builder) const {
-    const GateMatrix& matrix = sweep_.from_input;
-    const i64 rows = steps_.size() * batch_, parts = divide_up(rows, kMostRows);
-    const double weights = 1.0 * sweep_.directions * matrix.plain_floats();
-    builder.emit(Operation(text("recurrent input ", cpu_kernels().name))
-                     .flops(2 * rows * weights)
-                     .cost(weights * (rows / 40.0 + 0.1))
-                     .tasks(sweep_.directions * parts * matrix.blocks)
-                     .reads(sweep_.input, sweep_.weights)
-                     .writes(products_),
-                 [span = *this, rows, parts](const Frame& frame, Range tasks) {
-                   each_run(tasks, span.sweep_.from_input.blocks, [&](i64 at, Range blocks) {
-                     span.multiply_input(frame, at / parts, split(rows, parts, at % parts), blocks);
-                   });
-                 });
-  }
-
-  void emit_steps(Builder& builder) const {
+  void emit(Builder& builder) const {
+    emit_input_products(builder, leg(0));
+    if (legs() > 1) return emit_relay(builder);
     if (schedule_.by_sequences) return emit_sequences(builder);
     sums_ ? emit_bands(builder) : emit_units(builder);
   }
 
  private:
+  i64 legs() const { return divide_up(steps_.size(), schedule_.leg_steps); }
+  Range leg(i64 index) const {
+    const i64 first = steps_.begin + index * schedule_.leg_steps;
+    return {first, std::min(first + schedule_.leg_steps, steps_.end)};
+  }
   i64 block_cols() const { return sweep_.from_state.gates * sweep_.from_state.block_units; }
   i64 bands() const { return divide_up(sweep_.from_state.blocks, schedule_.band_blocks); }
 
@@ -72,6 +62,59 @@ class Span {
     return operation.writes(sweep_.memory.place).writes(unprojected_.place).writes(sums_);
   }
 
+  void emit_input_products(Builder& builder, Range steps) const {
+    const GateMatrix& matrix = sweep_.from_input;
+    const i64 rows = steps.size() * batch_, parts = divide_up(rows, kMostRows);
+    const double weights = 1.0 * sweep_.directions * matrix.plain_floats();
+    builder.emit(Operation(text("recurrent input ", cpu_kernels().name))
+                     .flops(2 * rows * weights)
+                     .cost(weights * (rows / 40.0 + 0.1))
+                     .tasks(sweep_.directions * parts * matrix.blocks)
+                     .reads(sweep_.input, sweep_.weights)
+                     .writes(products_),
+                 [span = *this, steps, parts](const Frame& frame, Range tasks) {
+                   each_run(tasks, span.sweep_.from_input.blocks, [&](i64 at, Range blocks) {
+                     const Range rows = span.rows_of(at / parts, steps);
+                     span.multiply_input(frame, at / parts,
+                                         covered(rows, parts, {at % parts, at % parts + 1}),
+                                         blocks);
+                   });
+                 });
+  }
+
+  // While some threads step through one leg, the others multiply the inputs of the next. Each
+  // sequence is the only work in a share of its own, so that it stays with the same thread.
+  void emit_relay(Builder& builder) const {
+    const i64 slices = schedule_.parts, runners = sweep_.directions * slices;
+    const i64 blocks = sweep_.directions * sweep_.from_input.blocks;
+    Operation operation =
+        step_operation(sums_ ? "recurrent relay in bands" : "recurrent relay",
+                       (steps_.size() * sweep_.state_weights() +
+                        (steps_.end - leg(0).end) * sweep_.from_input.plain_floats()) /
+                           legs());
+    const i64 others = std::max<i64>(
+        1, width_for(operation.nanoseconds(), runners + blocks, builder.threads()) - runners);
+    const i64 each = std::min(divide_up(blocks, others), kRelayPieces);
+    builder.begin_loop(legs());
+    builder.emit(
+        operation.tasks((runners + others) * each).reads(sweep_.input).writes(products_),
+        [=, span = *this](const Frame& frame, Range tasks) {
+          for (i64 runner = divide_up(tasks.begin, each);
+               runner < runners && runner * each < tasks.end; ++runner)
+            span.run_steps(frame, runner / slices, split(span.batch_, slices, runner % slices),
+                           span.leg(frame.round()));
+          const Range next = span.leg(frame.round() + 1);
+          const Range pieces{std::max<i64>(tasks.begin - runners * each, 0),
+                             tasks.end - runners * each};
+          if (next.size() <= 0 || pieces.size() <= 0) return;
+          each_run(covered({0, blocks}, others * each, pieces), span.sweep_.from_input.blocks,
+                   [&](i64 direction, Range some) {
+                     span.multiply_input(frame, direction, span.rows_of(direction, next), some);
+                   });
+        });
+    builder.end_loop();
+  }
+
   void emit_sequences(Builder& builder) const {
     const i64 slices = schedule_.parts;
     builder.emit(step_operation(sums_ ? "recurrent sequences in bands" : "recurrent sequences",
@@ -79,8 +122,8 @@ class Span {
                      .tasks(sweep_.directions * slices),
                  [span = *this, slices](const Frame& frame, Range tasks) {
                    for (i64 task = tasks.begin; task < tasks.end; ++task)
-                     span.run_steps(frame, task / slices,
-                                    split(span.batch_, slices, task % slices));
+                     span.run_steps(frame, task / slices, split(span.batch_, slices, task % slices),
+                                    span.steps_);
                  });
   }
 
@@ -137,6 +180,10 @@ class Span {
   i64 product_offset(i64 direction, i64 row) const {
     return (direction * steps_.size() * batch_ + row) * product_stride(sweep_);
   }
+  Range rows_of(i64 direction, Range steps) const {
+    const i64 earlier = direction ? steps_.end - steps.end : steps.begin - steps_.begin;
+    return {earlier * batch_, (earlier + steps.size()) * batch_};
+  }
   float* output_at(const Frame& frame, i64 direction, i64 step, i64 row) const {
     return frame.write(sweep_.output) + (time_of(direction, step) * batch_ + row) * output_stride_ +
            direction * width_;
@@ -164,8 +211,8 @@ class Span {
                     {input, products + matrix.cols_of(blocks).begin, product_stride(sweep_)});
   }
 
-  void run_steps(const Frame& frame, i64 direction, Range rows) const {
-    for (i64 step = steps_.begin; step < steps_.end; ++step) {
+  void run_steps(const Frame& frame, i64 direction, Range rows, Range steps) const {
+    for (i64 step = steps.begin; step < steps.end; ++step) {
       if (sums_) {
         for (i64 turn = 0; turn < bands(); ++turn)
           advance_band(frame, direction, step, turn, {0, schedule_.band_blocks});
@@ -310,11 +357,8 @@ void emit_sweep(Builder& builder, const Sweep& sweep) {
       builder.buffer(4 * elements({divide_up(steps, spans), batch, row_floats})),
       has_bands ? builder.buffer(4 * elements({2, batch, row_floats})) : Place{},
       sweep.projection.units ? builder.fresh(sweep.memory.dims, plain_order(3)) : Tensor{}};
-  for (i64 index = 0; index < spans; ++index) {
-    const Span span(sweep, schedule, buffers, split(steps, spans, index));
-    span.emit_input_products(builder);
-    span.emit_steps(builder);
-  }
+  for (i64 index = 0; index < spans; ++index)
+    Span(sweep, schedule, buffers, split(steps, spans, index)).emit(builder);
 }
 
 }  // namespace sx

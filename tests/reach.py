@@ -11,13 +11,16 @@ from unittest import mock
 import subgraph_ext
 from subgraph_ext import native
 from subgraph_ext.host import runtime
-from subgraph_ext.onednn import passes
+from subgraph_ext.onednn import int8, passes
 from subgraph_ext.onednn.backend import OneDnnBackend
+from subgraph_ext.onednn.kinds import KINDS
 from subgraph_ext.onednn.steps import ALL_CHAINS
 from subgraph_ext.testing.networks import network_case, random_network
 
 MOST_THREADS = 8
 KINDS_OF_BLOCKS = {"excite", "shuffle", "subsample"}  # random graphs reach the other kinds
+# tests/onednn/test_int8.py reaches these, and their algorithms.
+INT8_KINDS = {name for name, kind in KINDS.items() if kind.__module__ == int8.kinds.__name__}
 
 
 def everything():

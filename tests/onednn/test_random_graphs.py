@@ -2,7 +2,7 @@
 
 import pytest
 from helpers import python
-from reach import KINDS_OF_BLOCKS, plan_steps
+from reach import INT8_KINDS, KINDS_OF_BLOCKS, plan_steps
 
 from subgraph_ext.onednn.kinds import KINDS
 from subgraph_ext.testing.random_graphs import assert_right, onednn_case, random_model
@@ -22,7 +22,7 @@ def test_random_graphs_under_random_options(first):
 
 
 def test_those_graphs_reach_every_kind_of_step():
-    missing = set(KINDS) - KINDS_OF_BLOCKS
+    missing = set(KINDS) - KINDS_OF_BLOCKS - INT8_KINDS
     for seed in range(500):
         optimized, _ = random_model(seed).optimized(*onednn_case(seed))
         missing -= {step["kind"] for step in plan_steps(optimized)}

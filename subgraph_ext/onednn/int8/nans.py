@@ -1,8 +1,9 @@
-"""Bytes cannot hold a NaN, so one in an input is passed round them to the outputs."""
+"""Bytes cannot hold a NaN, so one that reaches them is passed round them to the outputs."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,19 +14,9 @@ from .probes import Prober
 
 
 def passing_nans(program: Program, prober: Prober) -> Program:
-    floats = {
-        step
-        for step, ref in prober.inputs.items()
-        if not step.constant and ref.dtype in (None, "float32")
-    }
-    reaching: dict[Step, frozenset[Step]] = {}
-    lost: dict[Step, frozenset[Step]] = {}  # inputs that come by way of bytes
-    for step in program.steps:
-        reads = step.reads()
-        reaching[step] = frozenset(floats & {step}).union(*map(reaching.__getitem__, reads))
-        through = frozenset().union(*map(lost.__getitem__, reads))
-        lost[step] = reaching[step] if step.is_a(Quantize) else through
-    if not any(lost[step] for step in program.outputs):
+    lost = _lost(program, prober)
+    watched = [step for step in program.steps if any(step in each for each in lost)]
+    if not watched:
         return program
 
     def marks(source: Step) -> Step:
@@ -33,29 +24,59 @@ def passing_nans(program: Program, prober: Prober) -> Program:
         largest = Reduce("max", (0,), exclude=True)
         return make(largest, [make(Cast("float32"), [source])], post=[Link("clip", 0.0, 0.0)])
 
-    by_item = {step: marks(step) for step in prober.inputs if step in floats}
+    by_item = {step: marks(step) for step in watched}
     whole = Reduce("sum", exclude=True, scalar=True)
     in_all = {step: make(whole, [each]) for step, each in by_item.items()}
+    batched = _following_batch([*watched, *program.outputs], prober)
     outputs = []
-    for step, itemwise in zip(program.outputs, _follow_batch(program, prober)):
-        sources = [each for each in by_item if each in lost[step] and step.dtype == "float32"]
-        for source in sources:
-            marked, axis = (by_item, 0) if itemwise else (in_all, None)
+    for output, sources in zip(program.outputs, lost):
+        step = output
+        for source in filter(sources.__contains__, watched) if step.dtype == "float32" else ():
+            marked, axis = (by_item, 0) if {source, output} <= batched else (in_all, None)
             step = make(Map(), [step], post=[Link("add", operand=marked[source], axis=axis)])
         outputs.append(step)
     return Program(outputs)
 
 
-def _follow_batch(program: Program, prober: Prober) -> list[bool]:
-    """Whether each output's first axis is the only input's, at two sizes."""
+def _lost(program: Program, prober: Prober) -> list[frozenset[Step]]:
+    """For each output, the tensors at which a float input first becomes bytes on its way there."""
+    rounded = {step.inputs[0] for step in program.steps if step.is_a(Quantize)}
+    unwatched = {
+        step
+        for step, ref in prober.inputs.items()
+        if not step.constant and ref.dtype in (None, "float32")
+    }
+    reaching: dict[Step, frozenset[Step]] = {}
+    lost: dict[Step, frozenset[Step]] = {}
+    for step in program.steps:
+        reads = step.reads()
+        reaching[step] = frozenset().union(*map(reaching.__getitem__, reads))
+        through = frozenset().union(*map(lost.__getitem__, reads))
+        lost[step] = reaching[step] if step.is_a(Quantize) else through
+        if step.dtype != "uint8" and not unwatched.isdisjoint([step, *reads]):
+            unwatched.add(step)
+            if step in rounded:
+                unwatched.remove(step)
+                reaching[step] |= {step}
+    return [lost[step] for step in program.outputs]
+
+
+def _following_batch(steps: Sequence[Step], prober: Prober) -> set[Step]:
+    """Those whose first axis is that of the inputs, at two sizes."""
     samples = prober.samples() or []
-    varying = [index for index, step in enumerate(prober.inputs) if not step.constant]
+    varying = [at for at, step in enumerate(prober.inputs) if samples and not step.constant]
+    size = samples[varying[0]].shape[:1] if varying else ()
+    if not size:
+        return set()
+    larger = [
+        np.empty((size[0] + 1, *x.shape[1:]), x.dtype)
+        if at in varying and x.shape[:1] == size
+        else x
+        for at, x in enumerate(samples)
+    ]
     with contextlib.suppress(RuntimeError):  # the model has one size of batch
-        if samples and len(varying) == 1 and (x := samples[varying[0]]).ndim:
-            run, sizes, firsts = prober.runner(program.outputs), (len(x), len(x) + 1), []
-            for size in sizes:
-                inputs = list(samples)
-                inputs[varying[0]] = np.empty((size, *x.shape[1:]), x.dtype)
-                firsts.append([shape[0] if shape else None for shape in run.shapes(inputs)])
-            return [pair == sizes for pair in zip(*firsts)]
-    return [False] * len(program.outputs)
+        shapes = zip(steps, *map(prober.runner(steps).shapes, (samples, larger)))
+        return {
+            step for step, one, other in shapes if (*one[:1], *other[:1]) == (*size, size[0] + 1)
+        }
+    return set()

@@ -70,12 +70,15 @@ class Survey:
         self.readers: dict[Step, list[Step]] = defaultdict(list)
         self._frozen: set[Step] = set()  # steps that read nothing but frozen weights
         self._loops: dict[Step, int] = {}  # that each step lies within
+        self._inputs: dict[Step, frozenset[Step]] = {}  # that each step follows from
         for step in program.steps:
             reads = step.reads()
             for source in reads:
                 self.readers[source].append(step)
             if step.constant and not step.is_a(Input) and self._frozen.issuperset(reads):
                 self._frozen.add(step)
+            own = [step] * (step.is_a(Input) and not step.constant)
+            self._inputs[step] = frozenset(own).union(*map(self._inputs.__getitem__, reads))
             within = max((self._loops[source] for source in reads), default=0)
             self._loops[step] = within + step.is_a(LoopBegin) - step.is_a(LoopEnd)
         layers = [step for step in self.steps if weights_of(step)]
@@ -124,7 +127,8 @@ class Survey:
             return None
         shape = self.shapes.get(layer, ())
         fits = self.shapes.get(link.operand) == shape == self._own_shape(layer)
-        return link.operand if fits and min(shape[1:]) > 1 else None
+        same_batch = self._inputs[link.operand] <= self._inputs[layer.inputs[0]]
+        return link.operand if fits and same_batch and min(shape[1:]) > 1 else None
 
     def _own_shape(self, layer: Step) -> tuple[int, ...] | None:
         """A convolution's, before anything is added."""
@@ -153,7 +157,8 @@ class Survey:
         if not weight.size or (weight.ndim < 2 and not step.is_a(Recurrent)):
             return Choice(FLOAT32, "its weight is no matrix")
         if step.is_a(Gather):
-            return Choice(INT8)
+            whole = all(np.array_equal(part, np.rint(part)) for part in (weight[:16], weight))
+            return Choice(FLOAT32, "its table holds whole numbers") if whole else Choice(INT8)
         if step.is_a(Recurrent):
             small = step.attrs.units < _FEWEST_RECURRENT_UNITS
             return (

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         register,
     )
     from .graph import Graph, Node, Pattern, Ref
+    from .host.registry import attribute
     from .host.runtime import as_symbol
     from .native import cache_info, clear_cache, lib_path, set_cache_capacity
     from .tools.check import check
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "backend": "Backend Strategy Selector Region Calibration Compiled Refusal Option register",
     "graph": "Graph Node Ref Pattern",
+    "host.registry": "attribute",
     "host.runtime": "as_symbol",
     "native": "lib_path cache_info set_cache_capacity clear_cache",
     "api.optimize": "optimize",

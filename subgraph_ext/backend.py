@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,6 +35,10 @@ class Refusal(Exception):
         self.reason = reason
 
 
+class Unimportable(ImportError, ValueError):
+    """A package publishes the backend, and something that it needs is not installed."""
+
+
 class Calibration:
     """What a region meets on the batches of the option `calibration`, while it is compiled."""
 
@@ -63,6 +68,17 @@ class Region:
     constants: Mapping[str, np.ndarray]
     attrs: dict[str, str] = field(default_factory=dict)
     calibration: Calibration | None = None
+
+    @functools.cached_property
+    def names(self) -> Mapping[Ref, str]:
+        """A name for each input and each result in use, that no other tensor of the region has."""
+        names = Names(node.name for node in self.nodes)
+        found = {ref: names.claim(ref.node.name) for ref in self.inputs}
+        read = [ref for node in self.nodes for ref in node.inputs]
+        for ref in [*map(Ref, self.nodes), *read, *self.outputs]:
+            if ref not in found:
+                found[ref] = names.claim(f"{ref.node.name}_output{ref.output}")
+        return found
 
     def graph(self, consumed: Collection[str] = ()) -> Graph:
         """A copy with a variable for each input, and zeros in place of consumed parameters."""
@@ -127,6 +143,7 @@ class Strategy:
     """One round of partitioning. It gives `supported_ops`, a `selector` or `patterns`."""
 
     patterns: Sequence[Pattern] = ()
+    thread_safe = False  # whether its operators may be in several calls at once
 
     def supported_ops(self, graph: Graph, options: Options) -> Sequence[int | Refusal] | None:
         """A colour for each of `graph.nodes`: -2 or a Refusal, -1 to join a neighbour, or more."""
@@ -144,7 +161,11 @@ class Strategy:
         return None
 
     def load(self, artifact: bytes) -> Callable[..., Any]:
-        """The operator for an artifact: NumPy arrays in, one array or several out."""
+        """The operator for an artifact: NumPy arrays in, one array or several out.
+
+        With a parameter named `options`, it is given those. With one named `weights`, it is given
+        the live weights in the operator's place, and is called again whenever they change.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define load")
 
 
@@ -194,7 +215,7 @@ class Backend(Strategy):
         None allows only rounding."""
         return None
 
-    # What follows is not public. A `node` is one of this backend's regions, in a finished graph.
+    # From here on, a `node` is one of this backend's regions, in a finished graph.
 
     class Work(NamedTuple):
         """What a region runs as one: a step, or a fused group of steps."""
@@ -218,9 +239,14 @@ class Backend(Strategy):
 
     exact_options: Options = {}  # those that trade speed for less rounding
     takes_loops = False  # a `_foreach` is offered whole first, and its body only if it is left
+    reads_subgraph = True  # False lets a node be run with an outline in its subgraph's place
 
     def validate(self, graph: Graph, options: Options) -> None:
         """Raises for options that contradict each other or the model, before any work is done."""
+
+    def needs_frozen(self, options: Options) -> bool:
+        """Whether these options rule out live weights."""
+        return False
 
     def prepare(self, graph: Graph, options: Options) -> None:
         """Respells nodes so that they can be taken. Unlike `before`, it is told no shapes."""
@@ -243,7 +269,7 @@ class Backend(Strategy):
         return []
 
     def open_region(self, node: Node, params: Mapping[str, np.ndarray]) -> Executable | None:
-        """None leaves running and timing the node to MXNet."""
+        """With None, a Python operator is called directly, and MXNet runs any other."""
         return None
 
 
@@ -252,6 +278,11 @@ _registered: dict[str, Backend] = {}
 
 def strategies_of(backend: Backend) -> Sequence[Strategy]:
     return backend.strategies or [backend]
+
+
+def load_parameters(strategy: Strategy) -> Collection[str]:
+    """The names of those that follow the artifact."""
+    return list(inspect.signature(strategy.load).parameters)[1:]
 
 
 def register(backend: Backend) -> Backend:
@@ -283,7 +314,10 @@ def _published() -> dict[str, Any]:
 def find(name: str) -> Backend | None:
     """The backend of that name. One that a package publishes is imported now."""
     if name not in _registered and name not in HOST_BACKENDS and name in _published():
-        loaded = _published()[name].load()
+        try:
+            loaded = _published()[name].load()
+        except ImportError as error:
+            raise Unimportable(f"backend '{name}' cannot be imported: {error}") from error
         backend = register(loaded() if isinstance(loaded, type) else loaded)
         if backend.name != name:
             raise ValueError(f"the entry point '{name}' gives a backend named '{backend.name}'")

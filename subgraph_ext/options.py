@@ -24,6 +24,7 @@ class Option:
     choices: Sequence[Any] = ()
 
     def check(self, name: str, value: Any) -> Any:
+        """The value as hooks will see it. A subclass may parse and check in its own way."""
         kind = type(self.default)
         # MXNet's own options, and those of a command line, are strings.
         parsed = attributes.parse(value) if isinstance(value, str) and kind in _ACCEPTED else value
@@ -47,8 +48,39 @@ _COMMON = {
     "freeze": Option(True),
     "inputs": Option(None),
     "calibration": Option(None),
+    "select": Option("all", ("all", "measure")),
     "dedup_subgraph": Option(False),
 }
+
+
+def share(
+    declarations: Mapping[str, Mapping[str, Option] | None], given: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """The options of each of several backends: those that it declares, and the common ones. One
+    that declares none takes any."""
+    if len(declarations) == 1:
+        return {name: dict(given) for name in declarations}
+    owned = {key for declared in declarations.values() for key in declared or ()}
+    unknown = sorted(given.keys() - owned - _COMMON.keys())
+    if unknown and None not in declarations.values():
+        raise ValueError(
+            f"none of the backends '{','.join(declarations)}' has an option '{unknown[0]}'; they "
+            f"have: {', '.join(sorted({*owned, *_COMMON}))}"
+        )
+
+    def is_common(key: str) -> bool:
+        """A backend may add choices of its own to a common option."""
+        choices = _COMMON[key].choices if key in _COMMON else None
+        return choices is not None and (not choices or key not in owned or given[key] in choices)
+
+    return {
+        name: {
+            key: value
+            for key, value in given.items()
+            if declared is None or key in declared or is_common(key)
+        }
+        for name, declared in declarations.items()
+    }
 
 
 def resolve(
@@ -63,7 +95,8 @@ def resolve(
         )
     options = {name: option.default for name, option in known.items()}
     for name, value in given.items():
-        options[name] = known[name].check(name, value) if name in known else value
+        is_checked = name in known and (declared is not None or name != "select")
+        options[name] = known[name].check(name, value) if is_checked else value
     inputs = options["inputs"]
     if isinstance(inputs, str):
         options["inputs"] = [inputs]

@@ -10,7 +10,7 @@ struct Callbacks {
   int (*supported_ops)(const char* json, int count, int* colours);
   int (*review)(const char* json, int* accept);
   int (*pass)(char** json, void* allocate, const void* allocator);
-  int (*forward)(const char* backend, const char* digest, const char* artifact, size_t bytes,
+  int (*forward)(const char* const* attributes, const char* artifact, size_t bytes,
                  const Array* inputs, size_t input_count, const Array* outputs,
                  size_t output_count);
 };

@@ -1,4 +1,5 @@
-// MXNet's entry points for our two subgraph operators: a oneDNN plan, and a Python function.
+// MXNet's entry points for our subgraph operators: a oneDNN plan, a Python function, and a probe.
+#include <iterator>
 #include <utility>
 
 #include "abi/callbacks.h"
@@ -44,23 +45,45 @@ class NativeState : public State {
 
 class PythonState : public State {
  public:
-  explicit PythonState(const Attributes& attrs)
-      : backend_(attrs["backend"]), digest_(attrs["artifact"]) {
-    require(callbacks.forward != nullptr, "backend '", backend_,
+  explicit PythonState(const Attributes& attrs) {
+    require(callbacks.forward != nullptr, "backend '", attrs["backend"],
             "' runs in Python, which is not loaded");
+    for (int i = 0; i < kCount; ++i) texts_[i] = (values_[i] = attrs[kKeys[i]]).c_str();
   }
 
+  // Python checks the payload against its hash, when it loads the operator.
   void forward(Arrays inputs, Arrays outputs) override {
-    require(inputs.count > 0, "the node has lost its frozen parameter");
-    const std::string_view artifact = verify_artifact(inputs[inputs.count - 1], digest_);
-    if (!callbacks.forward(backend_.c_str(), digest_.c_str(), artifact.data(), artifact.size(),
-                           inputs.first, inputs.count - 1, outputs.first, outputs.count)) {
+    std::string_view artifact;
+    if (values_[kInline].empty()) {
+      require(inputs.count > 0, "the node has lost its frozen parameter");
+      artifact = open_artifact(inputs[--inputs.count], values_[kDigest]);
+    }
+    if (!callbacks.forward(texts_, artifact.data(), artifact.size(), inputs.first, inputs.count,
+                           outputs.first, outputs.count)) {
       fail(last_error);
     }
   }
 
  private:
-  std::string backend_, digest_;
+  static constexpr int kCount = 6, kDigest = 2, kInline = 5;
+  static constexpr const char* kKeys[kCount] = {"binding",      "backend",      "artifact",
+                                                "load_options", "live_weights", "inline_artifact"};
+  std::string values_[kCount];
+  const char* texts_[kCount];
+};
+
+// Gives the version of each input, which no other call of MXNet's tells.
+class VersionsState : public State {
+ public:
+  explicit VersionsState(const Attributes&) {}
+
+  void forward(Arrays inputs, Arrays outputs) override {
+    require(outputs.count == 1 && outputs[0].dtype == kInt64 &&
+                outputs[0].size() == static_cast<i64>(inputs.count),
+            "the versions need one int64 for each input");
+    auto* versions = static_cast<i64*>(outputs[0].data);
+    for (const Array& input : inputs) *versions++ = static_cast<i64>(input.version);
+  }
 };
 
 using Factory = State* (*)(const Attributes&);
@@ -70,8 +93,8 @@ State* create(const Attributes& attrs) {
   return new Kind(attrs);
 }
 
-const char* kNames[] = {"_onednn_ext", "_subgraph_ext_python"};
-Factory kFactories[] = {create<NativeState>, create<PythonState>};
+const char* kNames[] = {"_onednn_ext", "_subgraph_ext_python", "_subgraph_ext_versions"};
+Factory kFactories[] = {create<NativeState>, create<PythonState>, create<VersionsState>};
 const char* kDevices[] = {"cpu"};
 
 void gather(std::vector<Array>& arrays, const i64** shapes, int* ranks, void** data, int* dtypes,
@@ -83,9 +106,19 @@ void gather(std::vector<Array>& arrays, const i64** shapes, int* ranks, void** d
 
 }  // namespace
 
+// For a Python operator that runs without MXNet.
+SX_EXPORT int sx_open_artifact(const Array* array, const char* digest, const char** payload,
+                               size_t* size) {
+  return guarded([&] {
+    const std::string_view found = open_artifact(*array, digest);
+    *payload = found.data();
+    *size = found.size();
+  });
+}
+
 SX_EXPORT int _opRegSize() {
   static bool reported = false;  // a later load only adds backends
-  return std::exchange(reported, true) ? 0 : 2;
+  return std::exchange(reported, true) ? 0 : static_cast<int>(std::size(kNames));
 }
 
 SX_EXPORT void _opRegGet(int index, const char** name, int* holds_subgraph, void*, void*,

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..graph import Graph
 from ..host import batches, binding, blocks, eager, inference, notices, runtime
-from ..host.names import python_backend
+from ..host.names import options_of_each, python_backend
 from ..host.param_dicts import unprefixed
 from ..host.symbols import optimize_symbol
 from . import regions, saving
@@ -67,15 +67,16 @@ class Model:
 
     def _reconfigured(self, name: str, options: Mapping[str, Any]) -> Any:
         """The symbol, with the options given to the regions that the backend made earlier."""
-        backend = python_backend(name)
-        if not (backend and options and binding.contents(self.symbol).regions):
+        if not (options and binding.contents(self.symbol).regions):
             return self.symbol
         graph = runtime.to_graph(self.symbol)
-        if too_late := regions.reconfigure(graph, backend, options):
-            notices.warn(
-                f"{' and '.join(too_late)} cannot apply to the regions that '{backend.name}' has "
-                "compiled already; optimize the original model instead"
-            )
+        for each, own in options_of_each(name, options):
+            backend = python_backend(each)
+            if backend and (too_late := regions.reconfigure(graph, backend, own)):
+                notices.warn(
+                    f"{' and '.join(too_late)} cannot apply to the regions that '{backend.name}' "
+                    "has compiled already; optimize the original model instead"
+                )
         return runtime.to_symbol(graph, like=self.symbol)
 
     def graph(self) -> Graph:

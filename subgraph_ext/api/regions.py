@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..backend import FROZEN, Backend, Executable, owner_name, owner_of
 from ..graph import Graph, Node
 from ..host import runtime
+from ..host.direct import PythonRegion
+from ..native import PYTHON_OPERATOR
 from ..options import resolve
-from ..partition.rewrite import is_copy
+from ..partition.rewrite import LOAD_OPTIONS, names_output, options_text
 
 backend_of = owner_name
 
@@ -26,7 +29,7 @@ def walk(graph: Graph) -> Iterator[Node]:
 def left(graph: Graph) -> Iterator[Node]:
     """What MXNet runs, less the copies that only give a region's outputs their names back."""
     for node in walk(graph):
-        if not backend_of(node) and not (is_copy(node) and backend_of(node.inputs[0].node)):
+        if not backend_of(node) and not names_output(node):
             yield node
 
 
@@ -58,6 +61,11 @@ def reconfigure(graph: Graph, backend: Backend, given: Mapping[str, Any]) -> lis
     too_late: set[str] = set()
     for node in compiled_by(graph, backend):
         too_late.update(backend.reconfigure_region(node, options))
+        if LOAD_OPTIONS in node.attrs:
+            saved = json.loads(node.attrs[LOAD_OPTIONS])
+            node.attrs[LOAD_OPTIONS] = options_text({**saved, **options})
+        if options.get("select") == "measure":
+            too_late.add("select")
         if options.get("freeze") is False and frozen_params(node):
             too_late.add("freeze")
         if options.get("calibration") is not None:
@@ -80,4 +88,7 @@ def open_region(node: Node, params: Mapping[str, Any]) -> Executable | None:
         return None
     names = (ref.node.name for ref in node.inputs if ref.node.is_variable)
     views = {name: runtime.view(params[name]) for name in names if name in params}
-    return backend.open_region(node, views)
+    region = backend.open_region(node, views)
+    if region is None and node.op == PYTHON_OPERATOR:
+        return PythonRegion(node, views, [each.name for each in members(node)])
+    return region

@@ -21,6 +21,22 @@ class Spec(NamedTuple):
 _UNKNOWN = Spec()
 
 
+class DType(str):
+    """A dtype's name, which also equals NumPy's type of that name."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, (type, np.dtype)):
+            other = np.dtype(other).name
+        return str.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
 class Ref(NamedTuple):
     """One output of a node."""
 
@@ -37,7 +53,8 @@ class Ref(NamedTuple):
 
     @property
     def dtype(self) -> str | None:
-        return self.spec.dtype
+        name = self.spec.dtype
+        return name and DType(name)
 
     @property
     def stype(self) -> str | None:

@@ -6,13 +6,13 @@ import functools
 
 from ..settings import autoload_enabled
 from . import loading
-from .patches import blocks, changes, executors, saving, symbols, tracing
+from .patches import blocks, changes, executors, holding, saving, symbols, tracing
 
 
 @functools.cache
 def activate() -> None:
     loading.load_own_library()
-    for module in (symbols, executors, blocks, saving, changes, tracing):
+    for module in (symbols, executors, blocks, saving, changes, tracing, holding):
         module.patch.apply()
     if autoload_enabled():
         loading.load_other_libraries()

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import mxnet as mx
 
 from .. import native
-from ..backend import owner_name, owner_of
+from ..backend import Binding, owner_name, owner_of
 from ..graph import Graph, Node, Ref, loads
 from ..partition.rewrite import is_copy, names_artifact
-from . import callbacks, hazards, runtime, storage
+from . import callbacks, hazards, operators, runtime, storage
 from .storage import Unseen
 
 
@@ -66,33 +66,45 @@ class Bound:
         graph = runtime.to_graph(symbol)
         if any(node.op == native.PYTHON_OPERATOR for node in all_nodes(graph)):
             callbacks.drain_before_fork_and_exit()
-        self.bindings = []
-        self._live: dict[str, Any] = {}
-        for node in graph.nodes:
-            backend = owner_of(node)
-            if backend is None or (binding := backend.bind(node, params)) is None:
-                continue
-            self.bindings.append(binding)
-            if lingers:
-                node.attrs["lingers"] = "1"
-            for name in binding.names:
-                if params[name].stype == "default":
-                    runtime.data_address(params[name])
-                    storage.count_as_written(params[name])  # version 0 is never trusted
-                    if not names_artifact(name):
-                        self._live[name] = params[name]
+        regions = [node for node in graph.nodes if owner_name(node)]
+        self.bindings: list[Binding] = []
+        for node in regions:
+            if (binding := _bind(node, params)) is not None:
+                self.bindings.append(binding)
+                if lingers:
+                    node.attrs["lingers"] = "1"
+        watched = {name: params[name] for each in self.bindings for name in each.names}
+        self.live = LiveWeights(watched, states)
         self.symbol = runtime.to_symbol(graph, like=symbol) if self.bindings else symbol
+        self.has_compiled = any(node.op != "_CachedOp" for node in regions)
         self.is_whole = all(
             node.is_variable or is_copy(node) or owner_name(node) for node in graph.nodes
         )
         self.forbids_static = any(map(hazards.forbids_static, graph.nodes))
         self.has_python_operator = any(node.op == "Custom" for node in graph.nodes)
+
+
+def _bind(node: Node, params: Mapping[str, Any]) -> Binding | None:
+    if node.op == native.PYTHON_OPERATOR:
+        return operators.BoundSlot(node, params)
+    backend = owner_of(node)
+    return backend.bind(node, params) if backend else None
+
+
+class LiveWeights:
+    """Arrays whose versions are made to tell every change."""
+
+    def __init__(self, arrays: Mapping[str, Any], states: Collection[str]) -> None:
+        dense = {name: array for name, array in arrays.items() if array.stype == "default"}
+        for array in dense.values():
+            runtime.data_address(array)
+            storage.count_as_written(array)  # version 0 is never trusted
+        self._live = {name: array for name, array in dense.items() if not names_artifact(name)}
         self._states = {name for name in states if name in self._live}
         self._passes, self._loans = 0, -1
         self._lent: list[Any] = []
 
-    @property
-    def has_live_weights(self) -> bool:
+    def __bool__(self) -> bool:
         return bool(self._live)
 
     def notice_changes(self) -> None:

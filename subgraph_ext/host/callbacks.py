@@ -14,12 +14,12 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_voi
 from typing import Any
 
 import mxnet as mx
-import numpy as np
 
-from .. import backend as backends
 from .. import native
+from . import operators
 
 _Arrays = POINTER(native.Array)
+_TEXTS = 1 + len(operators.Identity._fields)
 Allocate = CFUNCTYPE(
     None,
     c_void_p,
@@ -42,7 +42,7 @@ class _Callbacks(ctypes.Structure):
         (
             "forward",
             CFUNCTYPE(
-                c_int, c_char_p, c_char_p, c_void_p, c_size_t, _Arrays, c_size_t, _Arrays, c_size_t
+                c_int, POINTER(c_char_p), c_void_p, c_size_t, _Arrays, c_size_t, _Arrays, c_size_t
             ),
         ),
     ]
@@ -88,45 +88,8 @@ def _dispatch(name: str, *arguments: Any) -> int:
     return 1
 
 
-class _Artifact:
-    """Hashes by digest, so that the cache of operators need not copy the bytes."""
-
-    def __init__(self, digest: bytes, address: int, size: int) -> None:
-        self.digest, self.address, self.size = digest, address, size
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Artifact) and self.digest == other.digest
-
-
-@functools.lru_cache(maxsize=256)
-def _operator(load: Callable[[bytes], Any], artifact: _Artifact) -> Callable[..., Any]:
-    return load(ctypes.string_at(artifact.address, artifact.size))
-
-
-def _run_operator(
-    owner: str, artifact: _Artifact, inputs: list[np.ndarray], outputs: list[np.ndarray]
-) -> None:
-    name, _, index = owner.partition("/")
-    backend = backends.find(name)
-    if backend is None:
-        raise LookupError(f"this model needs the backend '{name}', which is not registered")
-    for array in inputs:
-        array.flags.writeable = False
-    results = _operator(backends.strategies_of(backend)[int(index or 0)].load, artifact)(*inputs)
-    results = results if isinstance(results, (list, tuple)) else [results]
-    shapes, wanted = [np.shape(each) for each in results], [each.shape for each in outputs]
-    if shapes != wanted:
-        raise ValueError(f"the operator of '{name}' returned shapes {shapes}, not {wanted}")
-    for output, result in zip(outputs, results):
-        np.copyto(output, result, casting="same_kind")
-
-
 def _forward(
-    owner: bytes,
-    digest: bytes,
+    texts: Any,
     address: int,
     size: int,
     inputs: Any,
@@ -135,14 +98,14 @@ def _forward(
     output_count: int,
 ) -> int:
     try:
-        _run_operator(
-            owner.decode(),
-            _Artifact(digest, address, size),
-            [native.as_numpy(array) for array in inputs[:input_count]],
-            [native.as_numpy(array) for array in outputs[:output_count]],
+        binding, *attributes = (each.decode() for each in texts[:_TEXTS])
+        identity = operators.Identity(*attributes)
+        operators.forward(
+            identity, binding, address, size, inputs[:input_count], outputs[:output_count]
         )
-    except BaseException:
-        native.library().sx_set_error(traceback.format_exc().encode(errors="replace"))
+    except BaseException as error:
+        text = str(error) if isinstance(error, operators.Unloadable) else traceback.format_exc()
+        native.library().sx_set_error(text.encode(errors="replace"))
         return 0
     return 1
 

@@ -89,7 +89,7 @@ class Caller:
         dense = all(array.stype == "default" for array in weights.values())
         # Only a dynamic CachedOp makes a Custom operator anew for each call, and programs can tell.
         is_delicate = self._bound.forbids_static or self._bound.has_python_operator
-        self._forced = STATIC if self._bound.bindings and dense and not is_delicate else {}
+        self._forced = STATIC if self._bound.has_compiled and dense and not is_delicate else {}
         self._needs_executor = as_executor and is_delicate
         if self._bound.forbids_static:
             self._flags.update(dict.fromkeys(STATIC, False))
@@ -113,13 +113,13 @@ class Caller:
         return sum(each.take_loss() for each in self._bound.bindings)
 
     def run(self, values: Sequence[Any], shapes: Hashable) -> Any:
-        if not self._bound.has_live_weights:
+        if not self._bound.live:
             return self._call(values, shapes)
         # Writes raise versions only when their bulk ends, so ours must be a bulk apart.
         bulk = ctypes.c_int()
         _LIB.MXEngineSetBulkSize(0, ctypes.byref(bulk))
         try:
-            self._bound.notice_changes()
+            self._bound.live.notice_changes()
             return self._call(values, shapes)
         finally:
             if bulk.value:

@@ -11,13 +11,15 @@ import numpy as np
 from mxnet.base import _LIB, check_call
 
 from ..graph import Graph, Node, Ref
-from . import runtime
+from . import operators, runtime
 
 
 def imperative(node: Node, outputs: int) -> Callable[..., Any]:
     if node.holds_subgraph:
         alone = node.alone()
-        return runtime.cached_op(runtime.to_symbol(Graph(Ref(alone, i) for i in range(outputs))))
+        op = runtime.cached_op(runtime.to_symbol(Graph(Ref(alone, i) for i in range(outputs))))
+        op.handle.shelves = [operators.shelf_of(node.attrs.get("artifact", ""))]
+        return op
     handle = ctypes.c_void_p()
     check_call(_LIB.NNGetOpHandle(node.op.encode(), ctypes.byref(handle)))
     attrs = {key: value for key, value in node.attrs.items() if not key.startswith("__")}

@@ -81,6 +81,17 @@ def foreign_backends() -> list[str]:
     return names
 
 
+def compile_hook(name: str) -> Any:
+    """The function with which a library compiles its backend's regions, if it has one."""
+    if name in backends.HOST_BACKENDS:
+        return None
+    hooks = (
+        getattr(each, f"subgraph_ext_compile_{name}", None)
+        for each in extension_libraries().values()
+    )
+    return next((hook for hook in hooks if hook is not None), None)
+
+
 def _speaks_our_abi(library: ctypes.CDLL) -> bool:
     return library._opVersion() == ABI and hasattr(library, "_partRegSize")
 

@@ -6,11 +6,12 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from .. import backend as backends
+from ..options import share
 from . import loading, runtime
 
 VARIABLE = "MXNET_SUBGRAPH_BACKEND"
@@ -23,6 +24,35 @@ _behind_mask: list[str] = []
 os.register_at_fork(
     before=_masking.acquire, after_in_parent=_masking.release, after_in_child=_masking.release
 )
+
+
+def split(text: str) -> list[str]:
+    """The backends in "first,second"."""
+    if not isinstance(text, str):
+        raise TypeError(f"a backend is given by its name, or by names with commas, not {text!r}")
+    return [name.strip() for name in text.split(",") if name.strip()] or [text]
+
+
+def python_backends(text: str) -> list[backends.Backend]:
+    return [backend for name in split(text) if (backend := python_backend(name)) is not None]
+
+
+def is_ours(text: str) -> bool:
+    """False where MXNet can do everything itself. An unknown name raises."""
+    return (
+        bool(python_backends(text))
+        or split(text) != [text]
+        or loading.compile_hook(text) is not None
+    )
+
+
+def options_of_each(text: str, given: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    declarations: dict[str, Any] = {}
+    for name in split(text):
+        backend = python_backend(name)
+        declarations[name] = {} if name in backends.HOST_BACKENDS else backend and backend.options
+    shares = share(declarations, given)
+    return [(name, shares[name]) for name in split(text)]
 
 
 def python_backend(name: str) -> backends.Backend | None:
@@ -54,7 +84,7 @@ def _value() -> str:
 @functools.cache
 def _checked(name: str) -> str:
     try:
-        python_backend(name)
+        python_backends(name)
     except ValueError as error:
         raise ValueError(f"{VARIABLE}: {error}") from None
     return name

@@ -10,7 +10,7 @@ import re
 from typing import Any
 
 from .. import native
-from ..backend import owner_name
+from ..backend import owner_name, owner_of
 from ..graph import Graph, Node, Ref
 from ..partition.rewrite import is_copy
 from . import runtime
@@ -25,8 +25,12 @@ def outlined(symbol: Any) -> Any:
     """The symbol, for calling only: outputs may lose their names. Regions check shapes too."""
     graph = runtime.to_graph(symbol)
     for node in graph.nodes:
-        is_compiled = owner_name(node) and node.op not in ("_CachedOp", native.PYTHON_OPERATOR)
-        if is_compiled and all(map(_infers_forwards, node.subgraphs[0].nodes)):
+        backend = owner_of(node) if node.op not in ("_CachedOp", native.PYTHON_OPERATOR) else None
+        if (
+            backend
+            and not backend.reads_subgraph
+            and all(map(_infers_forwards, node.subgraphs[0].nodes))
+        ):
             node.subgraphs = [_outline(node.subgraphs[0])]
     # Copies that only give the outputs their names would move every result once more.
     sources = [

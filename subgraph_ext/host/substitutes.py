@@ -70,9 +70,9 @@ def verdict_on(
     device: Any,
 ) -> Verdict:
     shapes = {name: array.shape for name, array in arrays.items()}
-    author = names.python_backend(backend)
+    authors = names.python_backends(backend)
     kinds: tuple[Any, ...] = (
-        *(backend, author, inputs and tuple(inputs), str(device), type(symbol), mx.is_np_shape()),
+        *(backend, *authors, inputs and tuple(inputs), str(device), type(symbol), mx.is_np_shape()),
         *((len(shapes[name] or ()), array.dtype, array.stype) for name, array in arrays.items()),
     )
     with _lock:
@@ -82,7 +82,8 @@ def verdict_on(
             return known
         verdict = _compile(symbol, backend, arrays, inputs, device)
         # A pass, or another library, may have looked at the weights' values.
-        if verdict.refusal or (author is not None and not has_passes(author)):
+        all_python = len(authors) == len(names.split(backend))
+        if verdict.refusal or (all_python and not any(map(has_passes, authors))):
             _verdicts.setdefault(key, {})[kinds] = verdict
             if len(_verdicts) > _MOST_GRAPHS:
                 _verdicts.popitem(last=False)

@@ -22,11 +22,13 @@ from ..partition.pipeline import Pipeline
 from ..partition.rewrite import ARTIFACT
 from . import (
     batches,
+    binding,
     callbacks,
     fidelity,
     hazards,
     inference,
     loading,
+    measuring,
     names,
     runtime,
     variables,
@@ -47,6 +49,7 @@ class Optimized:
     reasons: dict[str, str]  # why nodes were left to MXNet, by name
     params: Collection[str]  # the variables that were taken for parameters
     refusal: str | None = None  # why the backend changed nothing
+    calibration: batches.Batches | None = None
 
 
 @contextlib.contextmanager
@@ -70,8 +73,57 @@ def optimize_symbol(
     hints: Mapping[str, Spec] | None = None,
     arguments: Sequence[str] | None = None,
 ) -> Optimized:
-    """`arrays` holds args and aux together, and is left as it is. `arguments` names the arrays in
-    a batch of calibration data."""
+    """`name` may list several backends. `arrays` holds args and aux together, and is left as it
+    is. `arguments` names the arrays in a batch of calibration data."""
+    stages = names.options_of_each(name, given)
+    for each, options in stages:  # before any of them has spent time
+        if backend := names.python_backend(each):
+            resolve(backend.name, backend.options, options)
+    if len(stages) == 1:
+        return _optimize_for_one(symbol, stages[0][0], arrays, given, device, hints, arguments)
+    results: list[tuple[str, Optimized]] = []
+    changed: dict[str, Any] = {}
+    data = given.get("calibration")
+    for each, options in stages:
+        used = set(symbol.list_inputs())
+        if results and isinstance(options.get("inputs"), (list, tuple, set)):
+            options["inputs"] = [key for key in options["inputs"] if key in used]
+        options["calibration"] = data if names.python_backend(each) else None
+        present = {key: array for key, array in {**arrays, **changed}.items() if key in used}
+        result = _optimize_for_one(
+            symbol, each, present if arrays else {}, options, device, hints, arguments
+        )
+        symbol, data = result.symbol, result.calibration or data  # an iterator is read only once
+        changed.update(result.changed)
+        results.append((each, result))
+    return _combined(results, changed)
+
+
+def _combined(results: Sequence[tuple[str, Optimized]], changed: Mapping[str, Any]) -> Optimized:
+    symbol = results[-1][1].symbol
+    reasons: dict[str, list[str]] = {}
+    for name, result in results:
+        for node, why in result.reasons.items():
+            reasons.setdefault(node, []).append(f"{name}: {why}")
+    refusals = [result.refusal or "" for _, result in results]
+    return Optimized(
+        symbol,
+        {key: changed[key] for key in symbol.list_inputs() if key in changed},
+        {node: "; ".join(each) for node, each in reasons.items()},
+        {key for _, result in results for key in result.params if key not in changed},
+        "; ".join(refusals) if all(refusals) else None,
+    )
+
+
+def _optimize_for_one(
+    symbol: Any,
+    name: str,
+    arrays: Mapping[str, Any],
+    given: Mapping[str, Any],
+    device: Any,
+    hints: Mapping[str, Spec] | None,
+    arguments: Sequence[str] | None,
+) -> Optimized:
     backend = names.python_backend(name)
     if backend is None:
         return _optimize_foreign(symbol, name, arrays, given, device)
@@ -121,7 +173,7 @@ def _optimize(
     reasons = {node.name: why for node, why in pipeline.reasons.items()}
     did_something = pipeline.regions_made or optimized_before or has_passes(backend)
     refusal = None if did_something else _took_nothing(name, reasons)
-    return Optimized(result, changed, reasons, params, refusal)
+    return Optimized(result, changed, reasons, params, refusal, options["calibration"])
 
 
 def _arguments(graph: Graph, listed: Collection[str] | None) -> list[str]:
@@ -184,6 +236,8 @@ def _pipeline(backend: Backend, options: Mapping[str, Any], as_property: bool) -
         lambda graph: wiring.check(runtime.to_symbol(graph)),
         hazards.barred,
     )
+    if options["select"] == "measure":
+        pipeline.measure = measuring.why_it_loses
     if as_property:
         name = backend.name + PROPERTY_SUFFIX
         pipeline.select = functools.partial(
@@ -199,7 +253,7 @@ def _through_host_pass(
 
     def run_pass(text: Any, allocate: Any, allocator: int) -> None:
         graph = transform()
-        if any(node.op == native.PYTHON_OPERATOR for node in graph.nodes):
+        if any(node.op == native.PYTHON_OPERATOR for node in binding.all_nodes(graph)):
             callbacks.drain_before_fork_and_exit()
         for key, node in {node.name: node for node in graph.variables}.items():
             if key in graph.params and graph.params[key] is not original.get(key):

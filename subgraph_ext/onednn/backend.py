@@ -34,9 +34,13 @@ class OneDnnBackend(Backend):
     }
     exact_options = {"winograd": False}
     takes_loops = True
+    reads_subgraph = False
 
     def validate(self, graph: Graph, options: Mapping[str, Any]) -> None:
         int8.validate(graph, options)
+
+    def needs_frozen(self, options: Mapping[str, Any]) -> bool:
+        return bool(options["precision"] == "int8")
 
     def prepare(self, graph: Graph, options: Mapping[str, Any]) -> None:
         if graph.device == "cpu" and options["mode"] == "graph":
@@ -71,19 +75,10 @@ class OneDnnBackend(Backend):
 
     def compile(self, region: Region, options: Mapping[str, Any]) -> Compiled | Refusal:
         compiled = compile_region(region, options)
-        if options["tune"] or options["select"] == "measure":
+        if options["tune"]:
             from . import measuring
 
-            trial = measuring.Trial(
-                region, compiled, "tune" if options["tune"] else "select=measure"
-            )
-            if options["tune"]:
-                measuring.tune(trial)
-            ours, theirs = measuring.times(trial) if options["select"] == "measure" else (0, 1)
-            if ours >= theirs:
-                return Refusal(
-                    f"its region measured {ours * 1e6:.0f} us, and {theirs * 1e6:.0f} us in MXNet"
-                )
+            measuring.tune(measuring.Trial(region, compiled))
         return compiled
 
     def tolerance(self, node: Node) -> float | None:

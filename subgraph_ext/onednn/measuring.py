@@ -1,17 +1,15 @@
-"""Choices made by timing: whether a region pays, and which algorithm suits each layer."""
+"""Choices made by timing: which algorithm suits each layer."""
 
 from __future__ import annotations
 
 import statistics
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-import mxnet as mx
 import numpy as np
 from tqdm import tqdm
 
-from .. import Compiled, Region, artifact, as_symbol, native, tuning_file
+from .. import Compiled, Region, artifact, native, tuning_file
 
 _APART = "apart"  # the other choice for a fused group
 _REPEATS = 9
@@ -21,49 +19,18 @@ _MARGIN = 0.97  # a rival must win by more than noise
 class Trial:
     """A compiled region, and made-up inputs of the sample's shapes."""
 
-    def __init__(self, region: Region, compiled: Compiled, purpose: str) -> None:
-        self._region = region
+    def __init__(self, region: Region, compiled: Compiled) -> None:
         random = np.random.default_rng(0)
-        self._values = []
+        self.inputs = []
         for ref in region.inputs:
             if ref.shape is None:
                 raise ValueError(
-                    f"{purpose} needs sample inputs, and the shape of '{ref.node.name}' is unknown"
+                    f"tune needs sample inputs, and the shape of '{ref.node.name}' is unknown"
                 )
-            value = region.constants.get(ref.node.name) if ref.node.is_variable else None
-            if value is None:
-                value = (random.random(ref.shape) / 8).astype(ref.dtype or "float32")
-            self._values.append(value)
-        live = [
-            not (ref.node.is_variable and ref.node.name in compiled.consumed)
-            for ref in region.inputs
-        ]
-        self.inputs = [value for value, is_live in zip(self._values, live) if is_live]
+            if not (ref.node.is_variable and ref.node.name in compiled.consumed):
+                self.inputs.append((random.random(ref.shape) / 8).astype(ref.dtype or "float32"))
         frozen, digest = artifact.pack(compiled.artifact)
         self.runner = native.Runner({**compiled.attrs, "artifact": digest}, frozen)
-
-    def in_mxnet(self) -> Callable[[], None]:
-        op = mx.nd.CachedOp(as_symbol(self._region.graph()))
-        arrays = [mx.nd.array(value, dtype=value.dtype) for value in self._values]
-
-        def run() -> None:
-            with mx.autograd.pause():
-                outputs = op(*arrays)
-            for output in outputs if isinstance(outputs, list) else [outputs]:
-                output.asnumpy()  # its conversion back to plain layout counts, as ours does
-
-        return run
-
-
-def times(trial: Trial) -> tuple[float, float]:
-    """The region's seconds here and in MXNet, conversions included."""
-    run_in_mxnet = trial.in_mxnet()
-    samples = []
-    for _ in range(_REPEATS + 1):
-        start = time.perf_counter()
-        run_in_mxnet()
-        samples.append(time.perf_counter() - start)
-    return _seconds(trial, _REPEATS), statistics.median(samples[1:])
 
 
 def _seconds(trial: Trial, repeats: int) -> float:

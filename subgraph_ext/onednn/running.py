@@ -67,7 +67,6 @@ def reconfigure(node: Node, options: Mapping[str, Any]) -> list[str]:
     too_late = {
         "tune": options.get("tune") and not before.get("tuned"),
         "precision": options.get("precision") == "int8" and "precisions" not in node.attrs,
-        "select": options.get("select") == "measure",
         "mode": options.get("mode") == "library" and len(_source_nodes(plan["steps"])) > 1,
     }
     return [name for name, is_late in too_late.items() if is_late]

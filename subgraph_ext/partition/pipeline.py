@@ -35,6 +35,8 @@ class Pipeline:
     hazards: Callable[[Graph], Mapping[Node, str]]
     select: Callable[[Graph, list[Region], Review], list[Region]] = accept_reviewed
     calibrate: Callable[[Graph, list[Region]], None] | None = None
+    # Why a region's new node is not worth having; None if it is.
+    measure: Callable[[Graph, Region, Node], str | None] | None = None
     reasons: dict[Node, str] = field(default_factory=dict)
     regions_made: int = 0
 
@@ -109,6 +111,8 @@ class Pipeline:
         }
         barred.update(self.hazards(graph))
         for node in graph.nodes:
+            if rewrite.names_output(node):
+                barred[node] = "it only names a region's output"
             if node.after:
                 barred.update(dict.fromkeys([node, *node.after], "it has a control dependency"))
         for node, name in naming.beyond_reach().items():
@@ -154,12 +158,20 @@ class Pipeline:
                 refuse(region, compiled.reason)
             elif compiled is None and naming.donor in region.nodes:
                 refuse(region, "its region is not compiled, and so cannot name the model's outputs")
-            elif compiled is None or isinstance(compiled, Compiled):
-                replacements.append(
-                    (region, rewrite.region_node(graph, region, compiled, owner, names))
-                )
-            else:
+            elif compiled is not None and not isinstance(compiled, Compiled):
                 raise TypeError(f"compile returned {compiled!r}, not a Compiled, a Refusal or None")
+            elif in_body and compiled and compiled.operator and len(compiled.artifact):
+                refuse(region, "its region has an artifact, which a loop's body cannot hold")
+            else:
+                node = rewrite.region_node(graph, region, compiled, owner, names, in_body)
+                del compiled  # the node has a copy of its artifact
+                rewrite.note_for_load(node, region, strategy, options)
+                if reason := self.measure and self.measure(graph, region, node):
+                    refuse(region, reason)
+                    for ref in set(node.inputs).difference(region.inputs):
+                        del graph.params[ref.node.name]
+                else:
+                    replacements.append((region, node))
         self.regions_made += len(replacements)
         rewrite.substitute(graph, replacements, naming)
 

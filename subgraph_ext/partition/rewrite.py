@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
+import json
 import re
 from collections.abc import Sequence
 
 from .. import artifact
-from ..backend import Compiled, Region
+from ..backend import Compiled, Options, Region, Strategy, load_parameters, owner_name
 from ..graph import Graph, Names, Node, Ref, dumps
 from ..native import PYTHON_OPERATOR
+from ..native import digest as hash_of
 
 ARTIFACT = "__artifact__"  # marks the variable that holds one
+# Attributes of a Python operator's node (docs/formats.md).
+LOAD_OPTIONS, LIVE_WEIGHTS, INLINE = "load_options", "live_weights", "inline_artifact"
+_NOT_FOR_LOAD = ("calibration", "inputs", "dedup_subgraph")
+_ARTIFACT_NAME = re.compile(r"_([0-9a-f]{8})_frozen(_\d+)?$")
 _ONE_PART = {"num_outputs": "1", "axis": "-1"}
 _NEVER_SCALAR = ("topk", "sort", "_contrib_box_nms")
 
 
 def names_artifact(name: str) -> bool:
     """For where only a parameter's name is at hand."""
-    return bool(re.search(r"_[0-9a-f]{8}_frozen(_\d+)?$", name))
+    return artifact_tag(name) is not None
+
+
+def artifact_tag(name: str) -> str | None:
+    """The start of the digest, if a parameter of this name holds an artifact."""
+    found = "_frozen" in name and _ARTIFACT_NAME.search(name)
+    return found[1] if found else None
 
 
 def is_copy(node: Node) -> bool:
@@ -25,8 +39,18 @@ def is_copy(node: Node) -> bool:
     return node.op == "_copy" or (node.op == "SliceChannel" and node.attrs == _ONE_PART)
 
 
+def names_output(node: Node) -> bool:
+    """Whether it is only such a copy."""
+    return is_copy(node) and bool(owner_name(node.inputs[0].node))
+
+
 def region_node(
-    graph: Graph, region: Region, compiled: Compiled | None, owner: str, names: Names
+    graph: Graph,
+    region: Region,
+    compiled: Compiled | None,
+    owner: str,
+    names: Names,
+    in_body: bool = False,
 ) -> Node:
     """`owner` is the backend's name, with the strategy's number after a slash if it has several."""
     name = names.claim(owner.partition("/")[0] + "_region")
@@ -51,7 +75,12 @@ def region_node(
     attrs = {**region.attrs, **compiled.attrs, "backend": owner}
     node = Node(compiled.operator or PYTHON_OPERATOR, name, inputs, attrs)
     node.subgraphs = [region.graph(consumed)]
-    if len(compiled.artifact) or node.op == PYTHON_OPERATOR:
+    if in_body and node.op == PYTHON_OPERATOR:  # a body can have no new variable
+        pieces = compiled.artifact
+        payload = b"".join(pieces if isinstance(pieces, (list, tuple)) else [pieces])
+        node.attrs["artifact"] = hash_of(payload)
+        node.attrs[INLINE] = base64.b64encode(payload).decode() or "="
+    elif len(compiled.artifact) or node.op == PYTHON_OPERATOR:
         value, digest = artifact.pack(compiled.artifact)
         # The digest keeps the parameters of different compiled models apart in one parent block.
         hints = {"__shape__": value.shape, "__dtype__": 0, "__storage_type__": 0, ARTIFACT: digest}
@@ -60,6 +89,28 @@ def region_node(
         node.inputs.append(Ref(holder))
         node.attrs.update(artifact=digest, __ext_extra_inputs__="1")
     return node
+
+
+def note_for_load(node: Node, region: Region, strategy: Strategy, options: Options) -> None:
+    """Gives a Python operator's node what the strategy's `load` asks for."""
+    wanted = load_parameters(strategy) if node.op == PYTHON_OPERATOR else ()
+    if "options" in wanted:
+        node.attrs[LOAD_OPTIONS] = options_text(options)
+    if "weights" in wanted:
+        names = {
+            at: region.names.get(ref) for at, ref in enumerate(node.inputs) if ref.node.is_param
+        }
+        dense = {at: name for at, name in names.items() if node.inputs[at].stype == "default"}
+        node.attrs[LIVE_WEIGHTS] = json.dumps(dense)
+
+
+def options_text(options: Options) -> str:
+    """Those that JSON can hold."""
+    kept = {}
+    for name in options.keys() - _NOT_FOR_LOAD:
+        with contextlib.suppress(TypeError, ValueError):
+            kept[name] = json.loads(json.dumps(options[name]))
+    return json.dumps(kept, sort_keys=True)
 
 
 class Naming:

@@ -63,7 +63,8 @@ def check_model(
     require_tolerance(tolerance)
     if not source.samples:
         raise ValueError("check needs sample inputs")
-    if regions.compiled_by(runtime.to_graph(source.symbol), names.python_backend(backend)):
+    graph = runtime.to_graph(source.symbol)
+    if any(regions.compiled_by(graph, each) for each in names.python_backends(backend)):
         raise ValueError("this model is compiled already; check needs the original to compare with")
     options = source.with_data_read(options)
     return compare(source, source.optimized(backend, options)[0], backend, options, tolerance)
@@ -83,7 +84,8 @@ class _Trial:
 
     def cure(self, model: Model) -> dict[str, Any] | None:
         """The backend's options for exactness, if they make the model right."""
-        exact = dict(getattr(names.python_backend(self._backend), "exact_options", {}))
+        authors = names.python_backends(self._backend)
+        exact = {key: value for each in authors for key, value in each.exact_options.items()}
         careful = _Trial(self._backend, {**self._options, **exact}, self._tolerance)
         return exact if exact and careful.verdict(model).ok else None
 
@@ -117,7 +119,10 @@ def compare(
     tolerance = stated if tolerance is None else tolerance
     trial = _Trial(backend, options, tolerance)
     verdict = trial.verdict(source, optimized)
+    nodes = regions.walk(runtime.to_graph(optimized.symbol))
+    taken = sum(len(regions.members(node)) for node in nodes if regions.backend_of(node))
     data: dict[str, Any] = {
+        "taken": taken,
         "ok": verdict.ok,
         "error": verdict.error,
         "tolerance": tolerance,
@@ -130,7 +135,7 @@ def compare(
         "cured_by": None,
     }
     lines = [
-        *filter(None, [optimized.refusal]),
+        *([] if taken else _nothing_taken(optimized, backend)),
         f"{'' if verdict.ok else 'MISMATCH: '}largest error {verdict.error:.1e}, relative to each "
         f"output's largest value (limit {tolerance:.2g})",
         *(_closeness(verdict) if stated > TOLERANCE else ()),
@@ -148,6 +153,14 @@ def compare(
             spelt = " and ".join(f"{name}={value}" for name, value in cure.items())
             lines.append(f"the option {spelt} cures it")
     return Report(data, "\n".join(lines))
+
+
+def _nothing_taken(optimized: Model, backend: str) -> list[str]:
+    if optimized.refusal:
+        return [f"NOTHING TAKEN, so this compares MXNet with itself: {optimized.refusal}"]
+    if len(names.python_backends(backend)) < len(names.split(backend)):
+        return []  # the regions of MXNet's own backends and of other libraries bear no mark
+    return [f"NOTHING TAKEN: backend '{backend}' made no region, so this checks only its passes"]
 
 
 def _closeness(verdict: Verdict) -> list[str]:

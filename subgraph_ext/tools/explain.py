@@ -53,6 +53,7 @@ def describe(model: Model, reasons: Mapping[str, str]) -> Report:
 def _work_at_samples(model: Model, graph: Graph) -> dict[Node, list[Backend.Work]]:
     """Groups and conversions depend on shapes, which a region in a loop body does not show."""
     nodes = graph.nodes if model.samples else []
+    nodes = [node for node in nodes if (owner := owner_of(node)) and owner.region_steps(node)]
     opened = {node: each for node in nodes if (each := regions.open_region(node, model.params))}
     values = boundaries.input_values(model, graph, opened)
     return {

@@ -6,15 +6,15 @@ from helpers import assert_close, kernels, ops, python, small_net, symbol_of
 
 import subgraph_ext
 from subgraph_ext import native, tuning_file
-from subgraph_ext.onednn import measuring
+from subgraph_ext.host import measuring
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.hard_graphs import hard_graph
 
 
 @pytest.mark.parametrize(("seconds", "taken"), [((1, 2), True), ((2, 1), False)])
 def test_measure_keeps_only_winners(monkeypatch, seconds, taken):
-    real = measuring.times
-    monkeypatch.setattr(measuring, "times", lambda trial: min(real(trial)) > 0 and seconds)
+    real = measuring.in_turn
+    monkeypatch.setattr(measuring, "in_turn", lambda runs: min(real(runs)) > 0 and seconds)
     net, x = small_net()
     expected = net(x).asnumpy()
     net.optimize_for(x, backend="onednn_ext", select="measure")

@@ -27,7 +27,7 @@ def _optimize(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
         if kwargs.get("clear"):
             blocks.uninstall(block)
         block._backend_opts = {}
-        if kwargs.get("backend") and names.python_backend(kwargs["backend"]) is not None:
+        if kwargs.get("backend") and names.is_ours(kwargs["backend"]):
             kwargs = {**{key: value for key, value in block._flags if key in _FLAGS}, **kwargs}
             args = _as_graph_takes_them(block, args)
         original(block, *args, **kwargs)
@@ -76,7 +76,7 @@ def _hybridize(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
     call = arguments(original, block, *args, **kwargs)
     backend = call.get("backend")
     if backend:
-        names.python_backend(backend)
+        names.python_backends(backend)
     state = blocks.uninstall(block)
     original(block, *args, **kwargs)
     if state is not None and call["active"] and not (backend and call["clear"]):
@@ -121,7 +121,7 @@ def _build_cache(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
         return
     is_new = state is None
     if state is None:
-        ours = bool(backend) and names.python_backend(backend) is not None
+        ours = bool(backend) and names.is_ours(backend)
         block._backend = None if ours else backend
         try:
             original(block, *args, **kwargs)

@@ -22,7 +22,7 @@ def _optimize_symbol(original: Any, symbol: Any, *args: Any, **kwargs: Any) -> A
     """The host only logs an unknown name, turns options into strings, loses exceptions, and does
     not wait for pending writes to the weights."""
     call = arguments(original, symbol, *args, **kwargs)
-    if names.python_backend(call["backend"]) is None:
+    if not names.is_ours(call["backend"]):
         mx.nd.waitall()
         return original(symbol, *args, **kwargs)
     shapes, dtypes, stypes = (call[f"{kind}_dict"] or {} for kind in ("shape", "type", "stype"))

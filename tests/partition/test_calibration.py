@@ -40,7 +40,8 @@ class Recorder(Backend):
         for ref, values in zip(refs, zip(*batches)):
             assert all(value.flags.c_contiguous for value in values)
             if ref.output == 0:
-                self.seen[ref.node.name] = list(values)
+                # A weight is a view, which MXNet may lay out anew when the model runs.
+                self.seen[ref.node.name] = [value.copy() for value in values]
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Regions as ONNX models, for backends that hand them to another runtime."""

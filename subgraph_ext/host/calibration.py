@@ -149,18 +149,12 @@ class _Sweep:
         return runtime.view(self._arrays[name])
 
     def _weight(self, ref: Ref) -> Any:
-        """The model's own NDArray, unless a pass has replaced it."""
+        """A copy: MXNet lays a layer's weight out anew in place, under the views that we lend."""
         array = self._arrays.get(ref.node.name)
         if array is not None and array.stype != "default":
             return array
         value = self._param(ref)
-        if array is not None and _is_view(value, array):
-            return array
         return mx.nd.array(value, mx.cpu(), dtype=value.dtype)
-
-
-def _is_view(value: np.ndarray, array: Any) -> bool:
-    return runtime.view(array).__array_interface__ == value.__array_interface__
 
 
 def _read(places: Mapping[Ref, _Place]) -> Iterator[dict[Ref, np.ndarray]]:

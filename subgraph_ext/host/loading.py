@@ -8,6 +8,7 @@ import os
 import threading
 import warnings
 from pathlib import Path
+from typing import Any
 
 import mxnet as mx
 from mxnet.base import _LIB, check_call

@@ -55,7 +55,7 @@ def why_it_loses(graph: Graph, region: Region, node: Node) -> str | None:
         if ref.node.is_variable and ref.node.name in graph.params:
             values[ref] = graph.params[ref.node.name]
         else:
-            values[ref] = (random.random(ref.shape) / 8).astype(ref.dtype or "float32")
+            values[ref] = np.asarray(random.random(ref.shape) / 8, ref.dtype or "float32")
     names = {**{ref: ref.node.name for ref in node.inputs}, **region.names}
     alone = node.alone()
     for own, ref in zip(alone.inputs, node.inputs):

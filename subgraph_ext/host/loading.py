@@ -84,8 +84,6 @@ def foreign_backends() -> list[str]:
 
 def compile_hook(name: str) -> Any:
     """The function with which a library compiles its backend's regions, if it has one."""
-    if name in backends.HOST_BACKENDS:
-        return None
     hooks = (
         getattr(each, f"subgraph_ext_compile_{name}", None)
         for each in extension_libraries().values()

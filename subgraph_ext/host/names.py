@@ -13,6 +13,7 @@ from typing import Any
 from .. import backend as backends
 from ..options import share
 from . import loading, runtime
+from .libraries import LibraryBackend
 
 VARIABLE = "MXNET_SUBGRAPH_BACKEND"
 OWN_FUSION = "ONEDNN" if runtime.IS_V2 else "MKLDNN"
@@ -39,11 +40,7 @@ def python_backends(text: str) -> list[backends.Backend]:
 
 def is_ours(text: str) -> bool:
     """False where MXNet can do everything itself. An unknown name raises."""
-    return (
-        bool(python_backends(text))
-        or split(text) != [text]
-        or loading.compile_hook(text) is not None
-    )
+    return bool(python_backends(text)) or split(text) != [text]
 
 
 def options_of_each(text: str, given: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
@@ -56,17 +53,33 @@ def options_of_each(text: str, given: Mapping[str, Any]) -> list[tuple[str, dict
 
 
 def python_backend(name: str) -> backends.Backend | None:
-    """The backend behind NAME or NAME_property; None for the host's and other libraries' names."""
+    """The backend behind NAME or NAME_property; None for the host's names, and for those of
+    libraries without a compile hook."""
     backend = backends.find(name.removesuffix(backends.PROPERTY_SUFFIX))
     if backend is not None:
         return backend
     own = [OWN_FUSION, f"{OWN_FUSION}_QUANTIZE", "default", "default_v2", "TensorRT"]
     own += ["static_shape"] if runtime.IS_V2 else []
-    if name in own or name in loading.foreign_backends():
+    if name in own:
         return None
+    if name in loading.foreign_backends():
+        return _library_backend(name)
     ours = [each + suffix for each in backends.names() for suffix in ("", backends.PROPERTY_SUFFIX)]
     known = ", ".join([*ours, *loading.foreign_backends(), *own[:4]])
     raise ValueError(f"there is no backend '{name}'; the known ones are: {known}")
+
+
+@functools.cache
+def _library_backend(name: str) -> LibraryBackend | None:
+    hook = loading.compile_hook(name)
+    return None if hook is None else LibraryBackend(name, hook)
+
+
+def in_host(backend: backends.Backend) -> str:
+    """The name of its graph pass. A library has taken its own name already."""
+    return (
+        f"subgraph_ext_for_{backend.name}" if isinstance(backend, LibraryBackend) else backend.name
+    )
 
 
 def requested() -> str:

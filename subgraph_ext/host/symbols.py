@@ -147,7 +147,7 @@ def _optimize(
     if as_property and given.get("freeze") is not None and options["freeze"]:
         raise ValueError(f"'{name}' keeps weights as inputs; use '{backend.name}' to freeze them")
     options["freeze"] &= not as_property
-    loading.show_to_host(backend.name)
+    loading.show_to_host(names.in_host(backend))
 
     graph = fidelity.faithful_graph(symbol)
     graph.device = "gpu" if device is not None and device.device_type == "gpu" else "cpu"
@@ -265,7 +265,7 @@ def _through_host_pass(
 
     changed: dict[str, Any] = {}
     with callbacks.answering(run_pass=run_pass):
-        result = _host_optimize_for(symbol, backend.name, changed, {})
+        result = _host_optimize_for(symbol, names.in_host(backend), changed, {})
     if device is not None and device != mx.cpu():
         changed = {key: array.copyto(device) for key, array in changed.items()}
     return runtime.with_class_of(result, symbol), changed

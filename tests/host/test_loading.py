@@ -120,6 +120,31 @@ def test_another_librarys_backend_through_the_variable_and_after_ours(chains):
     )
 
 
+def test_a_librarys_compile_hook_consumes_args_and_aux(chains, tmp_path):
+    python(
+        """
+        from helpers import *
+        net, x = small_net()
+        expected = net(x).asnumpy()
+        report = subgraph_ext.explain(net, x, backend="norms")
+        assert [(each["operator"], len(each["frozen"])) for each in report["regions"]] == [("_norm", 4)]
+        live = subgraph_ext.explain(net, x, backend="norms", freeze=False)
+        assert "its weights are not constants" in str(live) and not live["regions"]
+        assert subgraph_ext.check(net, x, backend="norms,onednn_ext")["ok"]
+
+        net.optimize_for(x, backend="norms")
+        assert_close(net(x), expected)
+        net.export("model")
+        saved = mx.sym.load("model-symbol.json")
+        assert saved.list_auxiliary_states() == []
+        assert len(saved.list_arguments()) == 1 + 3 * 2 + 1, "the input, three layers, the artifact"
+        assert_close(subgraph_ext.load("model")(x), expected)
+        """,
+        cwd=tmp_path,
+        MXNET_EXT_LIBS=chains,
+    )
+
+
 def mirror_of_mxnet(folder):
     (folder / "mxnet").mkdir()
     for entry in MXNET.iterdir():

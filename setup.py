@@ -26,6 +26,7 @@ from setuptools.errors import CompileError
 
 SOURCES = Path("lib_src")
 LIBRARY_FOLDER = Path("subgraph_ext/lib")
+PUBLIC_HEADER = Path("subgraph_ext/include/subgraph_ext.h")
 STARTUP_FILE = "subgraph_ext.pth"
 STARTUP_LINE = "import subgraph_ext._startup; subgraph_ext._startup.automatic()\n"
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fopenmp", "-fvisibility=hidden", "-Wall", "-Wextra"]
@@ -101,8 +102,8 @@ class BuildLibrary(build_ext):
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             objects = list(pool.map(lambda job: self.compile(*job, include), jobs))
         run_compiler([
-            "-shared", "-fopenmp", *objects, str(target.parent / onednn.name), "-o", str(target),
-            f"-Wl,--version-script={SOURCES / 'exports.map'}", "-Wl,-rpath,$ORIGIN",
+            "-shared", "-fopenmp", *objects, "-ldl", "-o", str(target),
+            f"-Wl,--version-script={SOURCES / 'exports.map'}",
             "-Wl,-z,nodelete",  # MXNet 2.0 closes libraries at exit, with workers still running
             *shlex.split(os.environ.get("LDFLAGS", "")),
         ])  # fmt: skip
@@ -119,6 +120,7 @@ class BuildLibrary(build_ext):
         """Compiles one file, unless an object for the same text and flags exists."""
         flags = [*FLAGS, *extra, *shlex.split(os.environ.get("CXXFLAGS", "")), f"-I{SOURCES}"]
         texts = [source, *sorted(SOURCES.rglob("*.h")), include / "oneapi/dnnl/dnnl_version.h"]
+        texts.append(PUBLIC_HEADER)
         key = hashlib.sha256(repr([os.environ.get("CXX"), flags]).encode())
         for path in texts:
             key.update(path.read_bytes())

@@ -19,7 +19,7 @@ PYTHON_OPERATOR = "_subgraph_ext_python"
 DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
 _LIBRARY = "lib/libsubgraph_ext.so"
 _CODES = {np.dtype(name): code for code, name in enumerate(DTYPES)}
-_MOST_SIGNATURES = 1024
+MOST_SIGNATURES = 1024
 
 Type = tuple[tuple[int, ...], np.dtype]  # a shape and a dtype
 
@@ -53,22 +53,24 @@ def lib_path() -> str:
 def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(lib_path())
     loaded.sx_error.restype = loaded.sx_region_run.restype = c_char_p
+    loaded.sx_saved_run.restype = c_char_p
     loaded.sx_copy_string.restype = c_void_p
     loaded.sx_hash.restype = ctypes.c_uint64
     return loaded
 
 
-def _failure() -> RuntimeError:
+def failure() -> RuntimeError:
     return RuntimeError(library().sx_error().decode(errors="replace"))
 
 
-def _call(name: str, *arguments: Any) -> str:
+def call(name: str, *arguments: Any) -> str:
+    """The text that an entry point answers. It may hold names from a file, which are any bytes."""
     function = getattr(library(), name)
     function.restype = c_char_p
     result = function(*(each.encode() if isinstance(each, str) else each for each in arguments))
     if result is None:
-        raise _failure()
-    return result.decode()
+        raise failure()
+    return result.decode(errors="replace")
 
 
 def digest(data: Any) -> str:
@@ -79,12 +81,12 @@ def digest(data: Any) -> str:
 
 def describe() -> dict[str, Any]:
     """The ABI, oneDNN's version, the instruction set and the default number of threads."""
-    return json.loads(_call("sx_describe"))
+    return json.loads(call("sx_describe"))
 
 
 def cache_info() -> dict[str, Any]:
     """Hits, misses, evictions, bytes and keys of the cache of compiled shapes."""
-    info = json.loads(_call("sx_cache_report"))
+    info = json.loads(call("sx_cache_report"))
     info["keys"] = [_cache_key(*entry) for entry in info["keys"]]
     return info
 
@@ -103,16 +105,16 @@ def set_cache_capacity(capacity: int) -> None:
     """Sets the bytes that the cache may keep beyond what the models in use need."""
     if isinstance(capacity, bool) or not isinstance(capacity, int) or not 0 <= capacity < 2**63:
         raise ValueError(f"the cache's capacity must be a number of bytes, not {capacity!r}")
-    _call("sx_cache_capacity", c_int64(capacity))
+    call("sx_cache_capacity", c_int64(capacity))
 
 
 def clear_cache() -> None:
     """Drops every cached shape and packed weight; models make them again when next called."""
-    _call("sx_cache_clear")
+    call("sx_cache_clear")
 
 
 def set_tuned(layer: str, algorithm: str) -> None:
-    _call("sx_tuned", layer, algorithm)
+    call("sx_tuned", layer, algorithm)
 
 
 class Binding:
@@ -120,11 +122,11 @@ class Binding:
 
     def __init__(self, arrays: object) -> None:
         self.arrays = arrays
-        self.name = _call("sx_binding_open")
-        weakref.finalize(self, _call, "sx_binding_close", self.name).atexit = False
+        self.name = call("sx_binding_open")
+        weakref.finalize(self, call, "sx_binding_close", self.name).atexit = False
 
     def take_loss(self) -> float:
-        return float(_call("sx_binding_loss", self.name))
+        return float(call("sx_binding_loss", self.name))
 
 
 def as_numpy(array: Array) -> np.ndarray:
@@ -140,7 +142,7 @@ def as_numpy(array: Array) -> np.ndarray:
 _first_byte: Any = c_char.from_buffer
 
 
-def _addresses(arrays: Sequence[np.ndarray]) -> list[int]:
+def addresses_of(arrays: Sequence[np.ndarray]) -> list[int]:
     try:
         return [addressof(_first_byte(array)) for array in arrays]  # a third of the time of .ctypes
     except (TypeError, ValueError):  # one is read-only, empty or not contiguous
@@ -149,7 +151,7 @@ def _addresses(arrays: Sequence[np.ndarray]) -> list[int]:
         return [array.ctypes.data for array in arrays]
 
 
-class _Layout:
+class Layout:
     """Arrays of given types as the library takes them, with all but their addresses prepared."""
 
     def __init__(self, types: Sequence[Type]) -> None:
@@ -161,6 +163,12 @@ class _Layout:
             if dtype not in _CODES:
                 raise TypeError(f"expected an array of one of {DTYPES}, not {dtype}")
             self._fields += [0, addressof(shape), len(shape), _CODES[dtype], 0]
+
+    @classmethod
+    def parse(cls, answer: str) -> Layout:
+        """From a line for each array: its dtype, then its sizes."""
+        lines = map(str.split, answer.splitlines())
+        return cls([(tuple(map(int, shape)), np.dtype(dtype)) for dtype, *shape in lines])
 
     def at(self, addresses: Sequence[int]) -> bytes:
         """Valid for as long as this object."""
@@ -174,28 +182,26 @@ class Runner:
 
     def __init__(self, attrs: Mapping[str, str], frozen: np.ndarray | None) -> None:
         self._frozen = [] if frozen is None else [frozen]
-        self._frozen_at = _addresses(self._frozen)
+        self._frozen_at = addresses_of(self._frozen)
         self._binding = Binding(self._frozen)
         self._handle = c_void_p()
-        self._layouts: dict[tuple[Type, ...], tuple[_Layout, _Layout]] = {}
+        self._layouts: dict[tuple[Type, ...], tuple[Layout, Layout]] = {}
         self._run = library().sx_region_run
         names = (attrs.get(key, "") for key in ("plan", "plan_hash", "artifact"))
-        _call("sx_region_open", *names, self._binding.name, ctypes.byref(self._handle))
-        weakref.finalize(self, _call, "sx_region_close", self._handle).atexit = False
+        call("sx_region_open", *names, self._binding.name, ctypes.byref(self._handle))
+        weakref.finalize(self, call, "sx_region_close", self._handle).atexit = False
 
-    def _describe(self, inputs: Sequence[np.ndarray]) -> tuple[_Layout, bytes]:
-        layout = _Layout([(each.shape, each.dtype) for each in (*inputs, *self._frozen)])
-        return layout, layout.at(_addresses(inputs) + self._frozen_at)
+    def _describe(self, inputs: Sequence[np.ndarray]) -> tuple[Layout, bytes]:
+        layout = Layout([(each.shape, each.dtype) for each in (*inputs, *self._frozen)])
+        return layout, layout.at(addresses_of(inputs) + self._frozen_at)
 
-    def _layouts_for(self, inputs: Sequence[np.ndarray]) -> tuple[_Layout, _Layout]:
+    def _layouts_for(self, inputs: Sequence[np.ndarray]) -> tuple[Layout, Layout]:
         """Those of the inputs and the outputs. Shapes are inferred once for each signature."""
         signature = tuple([(each.shape, each.dtype) for each in inputs])
         if (layouts := self._layouts.get(signature)) is None:
             taken, arrays = self._describe(inputs)
-            answer = _call("sx_region_types", self._handle, arrays, taken.count)
-            lines = map(str.split, answer.splitlines())
-            given = _Layout([(tuple(map(int, shape)), np.dtype(dtype)) for dtype, *shape in lines])
-            if len(self._layouts) >= _MOST_SIGNATURES:
+            given = Layout.parse(call("sx_region_types", self._handle, arrays, taken.count))
+            if len(self._layouts) >= MOST_SIGNATURES:
                 self._layouts.clear()
             layouts = self._layouts[signature] = taken, given
         return layouts
@@ -207,10 +213,10 @@ class Runner:
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         taken, given = self._layouts_for(inputs)
         outputs = [np.empty(shape, dtype) for shape, dtype in given.types]
-        sources = taken.at(_addresses(inputs) + self._frozen_at)
-        targets = given.at(_addresses(outputs))
+        sources = taken.at(addresses_of(inputs) + self._frozen_at)
+        targets = given.at(addresses_of(outputs))
         if self._run(self._handle, sources, taken.count, targets, given.count) is None:
-            raise _failure()
+            raise failure()
         return outputs
 
     def profile(
@@ -222,4 +228,4 @@ class Runner:
         """
         layout, arrays = self._describe(inputs)
         arguments = arrays, layout.count, algorithm, repeats, pieces
-        return json.loads(_call("sx_region_profile", self._handle, *arguments))
+        return json.loads(call("sx_region_profile", self._handle, *arguments))

@@ -1,9 +1,7 @@
 // What Python calls without going through MXNet. subgraph_ext/native.py mirrors this.
-#include <pthread.h>
-
 #include <cstring>
 
-#include "abi/export.h"
+#include "abi/gate.h"
 #include "compile/tuning.h"
 #include "platform/cpu.h"
 #include "platform/hash.h"
@@ -11,34 +9,6 @@
 #include "steps/layers/algorithms.h"
 
 namespace sx {
-namespace {
-
-// A fork waits for these calls to end, so that the child inherits no held lock. MXNet does the
-// same for its engine.
-constexpr pthread_rwlock_t kUnlocked = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-pthread_rwlock_t fork_gate = kUnlocked;
-[[maybe_unused]] const int kForkHandlers =
-    pthread_atfork([] { pthread_rwlock_wrlock(&fork_gate); },
-                   [] { pthread_rwlock_unlock(&fork_gate); }, [] { fork_gate = kUnlocked; });
-
-// Runs `body`, and gives its text (valid until this thread's next call), or null on failure.
-template <class Body>
-const char* answer(const Body& body) {
-  thread_local std::string result;
-  pthread_rwlock_rdlock(&fork_gate);
-  const int succeeded = guarded([&] {
-    if constexpr (std::is_void_v<decltype(body())>) {
-      body();
-      result.clear();
-    } else {
-      result = body();
-    }
-  });
-  pthread_rwlock_unlock(&fork_gate);
-  return succeeded ? result.c_str() : nullptr;
-}
-
-}  // namespace
 
 SX_EXPORT const char* sx_error() { return last_error.c_str(); }
 SX_EXPORT void sx_set_error(const char* message) { last_error = message; }
@@ -52,10 +22,10 @@ SX_EXPORT const char* sx_describe() {
       algorithms += text(algorithms.empty() ? "" : ",", '"', name, '"');
     for (const GroupKind* kind : group_kinds())
       groups += text(groups.empty() ? "" : ",", '"', kind->name, '"');
-    const dnnl::version_t& version = *dnnl::version();
-    return text(R"({"abi":11,"onednn":")", version.major, '.', version.minor, '.', version.patch,
-                R"(","isa":")", cpu_kernels().name, R"(","threads":)", default_threads(),
-                R"(,"algorithms":[)", algorithms, R"(],"groups":[)", groups, "]}");
+    return text(R"({"abi":11,"onednn":")", DNNL_VERSION_MAJOR, '.', DNNL_VERSION_MINOR, '.',
+                DNNL_VERSION_PATCH, R"(","isa":")", cpu_kernels().name, R"(","threads":)",
+                default_threads(), R"(,"algorithms":[)", algorithms, R"(],"groups":[)", groups,
+                "]}");
   });
 }
 
@@ -92,15 +62,7 @@ SX_EXPORT const char* sx_region_close(Region* region) {
 }
 
 SX_EXPORT const char* sx_region_types(Region* region, const Array* inputs, size_t count) {
-  return answer([&] {
-    std::string lines;
-    for (const auto& [dtype, dims] : region->output_types({inputs, count})) {
-      lines += dtype_name(dtype);
-      for (i64 size : dims) lines += ' ' + std::to_string(size);
-      lines += '\n';
-    }
-    return lines;
-  });
+  return answer([&] { return lines_of(region->output_types({inputs, count})); });
 }
 
 SX_EXPORT const char* sx_region_run(Region* region, const Array* inputs, size_t input_count,

@@ -11,6 +11,7 @@ namespace {
 constexpr i64 kOperationBytes = 2 << 10, kPrimitiveBytes = 64 << 10;
 // A program that takes less is over before a sleeping helper could join it.
 constexpr double kNanosecondsForHelpers = 20e3;
+constexpr i64 kBytesWorthEvicting = 256 << 10;
 constexpr int kMaxJoinDepth = 256;
 
 Order plain_order_of(const Dims& dims) { return plain_order(static_cast<i64>(dims.size())); }
@@ -258,6 +259,7 @@ Place Builder::packed_bytes(const BlockKey& key, i64 bytes,
   return owned(key.blocks.get(key.text + ' ' + std::to_string(bytes), [&] {
     const auto block = std::make_shared<Block>(bytes);
     fill(*block);
+    if (request.after_packing && bytes >= kBytesWorthEvicting) request.after_packing();
     return block;
   }));
 }

@@ -14,6 +14,7 @@ struct BuildRequest {
   int threads;
   std::string algorithm;  // for every layer or group that can use it; empty unless tuning
   std::vector<std::uint64_t> weight_hashes = {};  // by input, where known
+  std::function<void()> after_packing = {};       // the plain weights may then leave memory
 };
 
 // Before AVX2, oneDNN's generated code has wider vectors than our baseline kernels.

@@ -20,6 +20,11 @@ struct Array {
   i64 bytes() const { return size() * size_of(dtype); }
 };
 
+inline bool overlaps(const Array& a, const Array& b) {
+  const auto start = [](const Array& array) { return reinterpret_cast<i64>(array.data); };
+  return std::max(start(a), start(b)) < std::min(start(a) + a.bytes(), start(b) + b.bytes());
+}
+
 struct Arrays {
   const Array* first;
   size_t count;

@@ -8,14 +8,46 @@
 namespace sx {
 namespace {
 
-constexpr int kMaxDepth = 16;
+constexpr int kMaxDepth = 16, kMaxSymbolDepth = 128;
 constexpr size_t kMaxValues = 4'000'000, kMaxKey = 15;
+
+// The second half of a surrogate pair joins the first, which was written as if it stood alone.
+void append_utf8(std::string& text, std::uint32_t character) {
+  const size_t size = text.size();
+  if (character >> 10 == 0x37 && size >= 3 && text[size - 3] == '\xED' &&
+      (text[size - 2] & 0xF0) == 0xA0) {
+    const std::uint32_t high = (text[size - 2] & 0x0F) << 6 | (text[size - 1] & 0x3F);
+    character = 0x10000 + (high << 10 | (character & 0x3FF));
+    text.resize(size - 3);
+  }
+  const int more = (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
+  text += static_cast<char>((more ? 0xFF80 >> more : 0) | character >> 6 * more);
+  for (int at = more - 1; at >= 0; --at)
+    text += static_cast<char>(0x80 | (character >> 6 * at & 0x3F));
+}
+
+// Its escapes have been checked.
+std::string unescaped(std::string_view raw) {
+  constexpr std::string_view kLetters = "\"\\/bfnrt", kMeanings = "\"\\/\b\f\n\r\t";
+  std::string plain;
+  for (size_t at = 0; at < raw.size(); ++at) {
+    if (raw[at] != '\\') {
+      plain += raw[at];
+    } else if (raw[++at] != 'u') {
+      plain += kMeanings[kLetters.find(raw[at])];
+    } else {
+      append_utf8(plain, std::stoul(std::string(raw.substr(at + 1, 4)), nullptr, 16));
+      at += 4;
+    }
+  }
+  return plain;
+}
 
 }  // namespace
 
 class Json::Parser {
  public:
-  explicit Parser(std::string_view source) : source_(source) {}
+  Parser(std::string_view source, bool is_symbol) : source_(source), is_symbol_(is_symbol) {}
 
   Json document() {
     Json json = value(0, "");
@@ -47,7 +79,7 @@ class Json::Parser {
     require(found, "expected ", wanted, " at byte ", at_, " of the JSON");
   }
 
-  // Escapes stay as written: strings here are names that are only compared and shown.
+  // A plan's escapes stay as written: its strings are names that are only compared and shown.
   std::string quoted() {
     expect(take("\""), "a string");
     const size_t begin = at_;
@@ -58,11 +90,13 @@ class Json::Parser {
       } else if (take("\\")) {
         expect(take_one_of("\"\\/bfnrt"), "an escape");
       } else {
-        expect(static_cast<unsigned char>(source_[at_]) >= ' ', "no control character");
+        expect(is_symbol_ || static_cast<unsigned char>(source_[at_]) >= ' ',
+               "no control character");
         ++at_;
       }
     }
-    return std::string(source_.substr(begin, at_ - 1 - begin));
+    const std::string_view raw = source_.substr(begin, skipping_ ? 0 : at_ - 1 - begin);
+    return is_symbol_ ? unescaped(raw) : std::string(raw);
   }
 
   void digits(const char* wanted) {
@@ -96,14 +130,20 @@ class Json::Parser {
         skip_space();
         expect(take(":"), ":");
       }
-      json.items_.push_back(value(depth + 1, std::move(key)));
+      const bool skipped = is_symbol_ && key == "subgraphs";
+      skipping_ += skipped;
+      Json item = value(depth + 1, std::move(key));
+      if (!skipping_) json.items_.push_back(std::move(item));
+      skipping_ -= skipped;
     } while (take(","));
     expect(take(close), close);
   }
 
   Json value(int depth, std::string key) {
-    require(depth <= kMaxDepth, "the JSON nests deeper than ", kMaxDepth, " levels");
-    require(++values_ <= kMaxValues, "the JSON holds more than ", kMaxValues, " values");
+    const int deepest = is_symbol_ ? kMaxSymbolDepth : kMaxDepth;
+    require(depth <= deepest, "the JSON nests deeper than ", deepest, " levels");
+    require(skipping_ || ++values_ <= kMaxValues, "the JSON holds more than ", kMaxValues,
+            " values");
     Json json;
     json.key_ = std::move(key);
     skip_space();
@@ -128,11 +168,14 @@ class Json::Parser {
   }
 
   std::string_view source_;
+  bool is_symbol_;
   size_t at_ = 0, values_ = 0;
+  int skipping_ = 0;
   bool strict_ = true;
 };
 
-Json Json::parse(std::string_view source) { return Parser(source).document(); }
+Json Json::parse(std::string_view source) { return Parser(source, false).document(); }
+Json Json::parse_symbol(std::string_view source) { return Parser(source, true).document(); }
 
 void Json::check(bool holds, const char* wanted) const {
   require(holds, "field '", key_, "' is not ", wanted);

@@ -1,4 +1,4 @@
-// The JSON that plans are written in. A library would be a second build requirement for users.
+// The JSON of plans and symbols. A library would be a second build requirement for users.
 #pragma once
 
 #include <string>
@@ -14,6 +14,9 @@ class Json {
  public:
   // Also takes the bare Infinity and NaN of format 1, and then says that it is not `strict`.
   static Json parse(std::string_view source);
+  // As MXNet writes a symbol: strings may hold any byte, and their escapes are decoded. Subgraphs,
+  // which are most of the file, are checked but read as null.
+  static Json parse_symbol(std::string_view source);
 
   bool strict() const { return strict_; }  // of a whole document
   bool null() const { return type_ == Type::null; }

@@ -22,11 +22,6 @@ OpenBindings& open_bindings() {
   return *kBindings;
 }
 
-bool overlaps(const Array& a, const Array& b) {
-  const auto start = [](const Array& array) { return reinterpret_cast<i64>(array.data); };
-  return start(a) < start(b) + b.bytes() && start(b) < start(a) + a.bytes();
-}
-
 template <class Source>
 void convert(const Array& from, float* to) {
   const auto* source = static_cast<const Source*>(from.data);
@@ -105,7 +100,7 @@ void check_outputs(const Program& program, Arrays outputs) {
     // Without NumPy semantics MXNet gives a scalar the shape (1,).
     if (std::equal(dims.begin(), dims.end(), output.shape, output.shape + output.rank)) continue;
     require(elements(dims) == 1 && output.size() == 1, "the plan gives output ", index,
-            " the shape ", dims, " and MXNet expects ", output.dims());
+            " the shape ", dims, " and the caller expects ", output.dims());
   }
 }
 
@@ -154,13 +149,24 @@ Binding::~Binding() {
   if (pinned && !lingers) Cache::instance().drop(std::move(model));
 }
 
-Region::Region(const NodeAttributes& attributes)
+Region::Region(const NodeAttributes& attributes, const RunOptions& options,
+               std::function<void()> after_packing)
     : plan_hash_(to_hex(hash_bytes(attributes.plan.data(), attributes.plan.size()))),
       artifact_(attributes.artifact),
-      binding_(Binding::find(std::string(attributes.binding))) {
+      binding_(Binding::find(std::string(attributes.binding))),
+      after_packing_(std::move(after_packing)) {
   require(plan_hash_ == attributes.plan_hash, "the plan is damaged: it does not match its hash");
   plan_ = Cache::instance().plan(attributes.plan, plan_hash_);
   if (attributes.lingers == "1") binding_->lingers = true;
+  if (!options.threads && !options.layout && !options.winograd) return;
+  const auto changed = std::make_shared<Plan>(*plan_);
+  changed->threads = options.threads.value_or(plan_->threads);
+  changed->layout = options.layout.value_or(plan_->layout);
+  changed->winograd = options.winograd.value_or(plan_->winograd);
+  const std::string name =
+      text(plan_hash_, changed->threads, ' ', static_cast<int>(changed->layout), changed->winograd);
+  plan_hash_ = to_hex(hash_bytes(name.data(), name.size()));
+  plan_ = changed;
 }
 
 Call Region::open_call(Arrays inputs, Arrays outputs) const {
@@ -182,7 +188,9 @@ std::shared_ptr<Model> Region::find_model(Arrays inputs, bool* read_again) {
   const size_t count = plan_->input_names.size();
   binding.stamps.resize(inputs.count);
   binding.hashes.resize(count);
-  bool changed = !binding.model || binding.model->plan != plan_;
+  // Nodes that changed a plan's options alike have a copy each, under one hash.
+  bool changed =
+      !binding.model || binding.model->key.compare(0, plan_hash_.size(), plan_hash_) != 0;
   for (size_t index = 0; index < count; ++index) {
     if (!plan_->constant[index]) continue;
     const Array& weight = inputs[index];
@@ -223,6 +231,43 @@ void Region::check_frozen(Model& model, Arrays inputs, bool before_packing) {
   seen = stamp;
 }
 
+std::shared_ptr<const Program> Region::find_program(Model& model, const Call& call, Arrays inputs,
+                                                    int threads) {
+  thread_local Dims key;
+  key.assign(1, threads);
+  for (size_t index = 0; index < call.inputs.count; ++index) {
+    if (plan_->constant[index]) continue;
+    key.insert(key.end(), {call.inputs[index].dtype, inputs[index].rank});
+    key.insert(key.end(), inputs[index].shape, inputs[index].shape + inputs[index].rank);
+  }
+  Cache& cache = Cache::instance();
+  std::shared_ptr<const Program> program = cache.find(model, key);
+  check_frozen(model, inputs, !program);
+  if (!program) {
+    const std::lock_guard<std::mutex> lock(model.building);
+    if (!(program = cache.find(model, key))) {
+      program = build_program(
+          {*plan_, call, model.shared, threads, "", model.weight_hashes, after_packing_});
+      cache.add(model, key, program);
+      if (after_packing_) after_packing_();
+    }
+  }
+  return program;
+}
+
+void Region::check_weights(Arrays inputs) {
+  open_call(inputs, {});
+  check_frozen(*find_model(inputs), inputs, true);
+}
+
+void Region::prepare(Arrays inputs, bool forked) {
+  Call call = open_call(inputs, {});
+  const TakenInputs taken(call, *plan_);
+  const int threads = forked ? 1 : usable_threads(plan_->threads);
+  const ThreadCount thread_count(threads);
+  find_program(*find_model(inputs), call, inputs, threads);
+}
+
 void Region::run(Arrays inputs, Arrays outputs, bool beside_openmp) {
   Call call = open_call(inputs, outputs);
   call.beside_openmp = beside_openmp;
@@ -236,23 +281,7 @@ void Region::run(Arrays inputs, Arrays outputs, bool beside_openmp) {
   taken.stage(call);
   const int threads = usable_threads(plan_->threads);
   const ThreadCount thread_count(threads);
-  thread_local Dims key;
-  key.assign(1, threads);
-  for (size_t index = 0; index < call.inputs.count; ++index) {
-    if (plan_->constant[index]) continue;
-    key.insert(key.end(), {call.inputs[index].dtype, inputs[index].rank});
-    key.insert(key.end(), inputs[index].shape, inputs[index].shape + inputs[index].rank);
-  }
-  Cache& cache = Cache::instance();
-  std::shared_ptr<const Program> program = cache.find(*model, key);
-  check_frozen(*model, inputs, !program);
-  if (!program) {
-    const std::lock_guard<std::mutex> lock(model->building);
-    if (!(program = cache.find(*model, key))) {
-      program = build_program({*plan_, call, model->shared, threads, "", model->weight_hashes});
-      cache.add(*model, key, program);
-    }
-  }
+  const std::shared_ptr<const Program> program = find_program(*model, call, inputs, threads);
   check_outputs(*program, outputs);
   const ArenaLimit limit;
   const double prepared = seconds();

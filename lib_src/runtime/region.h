@@ -35,12 +35,25 @@ struct NodeAttributes {
   std::string_view plan, plan_hash, artifact, binding, lingers = {};
 };
 
+// Those that are set replace the plan's own.
+struct RunOptions {
+  std::optional<int> threads;
+  std::optional<Layout> layout;
+  std::optional<bool> winograd;
+};
+
 class Region {
  public:
-  explicit Region(const NodeAttributes& attributes);
+  explicit Region(const NodeAttributes& attributes, const RunOptions& options = {},
+                  std::function<void()> after_packing = {});
+
+  const Plan& plan() const { return *plan_; }
 
   // The frozen parameter, where there is one, is the last input.
   void run(Arrays inputs, Arrays outputs, bool beside_openmp = false);
+  // These three read only the data of weights.
+  void check_weights(Arrays inputs);
+  void prepare(Arrays inputs, bool forked);  // builds what `run` would, here or in a forked child
   std::vector<std::pair<DType, Dims>> output_types(Arrays inputs) const;
   // Builds a program of its own, for profile_program.
   std::string profile(Arrays inputs, const std::string& algorithm, int repeats, bool by_piece);
@@ -48,11 +61,14 @@ class Region {
  private:
   Call open_call(Arrays inputs, Arrays outputs) const;
   std::shared_ptr<Model> find_model(Arrays inputs, bool* read_again = nullptr);
+  std::shared_ptr<const Program> find_program(Model& model, const Call& call, Arrays inputs,
+                                              int threads);
   void check_frozen(Model& model, Arrays inputs, bool before_packing);
 
   std::string plan_hash_, artifact_;
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<Binding> binding_;
+  std::function<void()> after_packing_;
 };
 
 }  // namespace sx

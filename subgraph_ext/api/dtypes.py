@@ -12,6 +12,7 @@ import numpy as np
 from ..graph import Graph
 from ..host import runtime
 from ..partition.rewrite import ARTIFACT
+from ..serving.arrays import nearest_in_mxnet
 
 
 def as_array(value: Any) -> Any:
@@ -23,15 +24,6 @@ def as_array(value: Any) -> Any:
     elif not (value is None or isinstance(value, mx.nd.NDArray)):
         raise TypeError(f"a sample input must be an array, not {type(value).__name__}")
     return value if value is None else runtime.to_ndarray(value)
-
-
-def nearest_in_mxnet(dtype: np.dtype[Any]) -> str:
-    if dtype.kind not in "biuf":
-        raise TypeError(f"an array must hold real numbers, not {dtype}")
-    if dtype.kind == "f":
-        return "float16" if dtype.itemsize == 2 else "float32"  # as mx.nd.array would
-    wider = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
-    return wider.get(dtype.name, dtype.name)
 
 
 def widened(graph: Graph, params: dict[str, Any], samples: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,15 +56,3 @@ def variable_dtypes(symbol: Any, arrays: Mapping[str, Any]) -> dict[str, Any] | 
         return None
     pairs = zip(symbol.list_arguments(), found or ())
     return {name: dtype for name, dtype in pairs if dtype is not None}
-
-
-def converted(name: str, values: Any, dtype: Any) -> np.ndarray:
-    """A contiguous array of `dtype`. Real numbers may round, but an integer must hold exactly."""
-    values = np.asarray(values)
-    if np.dtype(dtype).kind == "f" or values.dtype == dtype:
-        return np.ascontiguousarray(values, dtype)
-    with np.errstate(invalid="ignore"):
-        result = np.ascontiguousarray(values, dtype)
-    if not np.array_equal(result.reshape(values.shape), values):
-        raise ValueError(f"the input '{name}' is {result.dtype}, which cannot hold these values")
-    return result

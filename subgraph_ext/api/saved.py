@@ -14,6 +14,7 @@ import numpy as np
 
 from ..graph.serial import encode
 from ..host import inference, runtime, wiring
+from ..serving.paths import find_files, find_symbol
 
 # MXNet's own operators that hold subgraphs, each with its own rule for its inputs.
 _HOLDS_BODIES = re.compile(r"_(npx_)?(foreach|while_loop|cond)|_CachedOp.*|_sg_.*|_TensorRT")
@@ -25,42 +26,6 @@ def read_model(path: Path, params: Any) -> tuple[Any, Mapping[str, Any]]:
         return read_symbol(find_symbol(path)), params
     symbol_file, params_file = find_files(path, params)
     return read_symbol(symbol_file), read_params(params_file) if params_file else {}
-
-
-def prefix_of(symbol_file: Path) -> str:
-    return re.sub(r"(-symbol)?(\.json)?$", "", symbol_file.name, count=1, flags=re.I)
-
-
-def find_symbol(path: Path) -> Path:
-    """`path` is a prefix, either of a model's files, or a folder that holds one model."""
-    is_params = path.suffix == ".params" and path.is_file()
-    prefix = re.sub(r"(-\d+)?\.params$", "", str(path)) if is_params else path
-    symbol_file = path if path.is_file() and not is_params else Path(f"{prefix}-symbol.json")
-    if symbol_file.is_file():
-        return symbol_file
-    if is_params:
-        raise FileNotFoundError(f"{path} holds only params, and there is no {symbol_file}")
-    if not path.is_dir():
-        raise FileNotFoundError(f"there is neither {path} nor {symbol_file}")
-    found = sorted(path.glob("*-symbol.json"))
-    if len(found) != 1:
-        raise FileNotFoundError(f"the folder {path} holds {len(found)} symbol files; name one")
-    return found[0]
-
-
-def find_files(path: Path, params: Any) -> tuple[Path, Path | None]:
-    symbol_file = find_symbol(path)
-    if params is not None:
-        return symbol_file, Path(params)
-    if path.suffix == ".params" and path.is_file():
-        return symbol_file, path
-    pattern = re.compile(re.escape(prefix_of(symbol_file)) + r"(-\d+)?\.params")
-    found = sorted(each for each in symbol_file.parent.iterdir() if pattern.fullmatch(each.name))
-    if len(found) > 1:
-        raise ValueError(
-            f"there are several params files ({', '.join(each.name for each in found)}); name one"
-        )
-    return symbol_file, found[0] if found else None
 
 
 def read_symbol(path: Path) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -60,4 +61,14 @@ def compile_region(region: Region, options: Mapping[str, Any]) -> Compiled:
     consumed = [step.nodes[0] for step in leaves if step.is_a(Frozen)]
     if not buffers and len(consumed) == len(leaves):
         buffers = [b""]  # an operator needs an input
+    attrs["samples"] = _samples(inputs)
     return Compiled(buffers, consumed, native.NATIVE_OPERATOR, {**attrs, **layers})
+
+
+def _samples(inputs: Mapping[Step, Ref]) -> str:
+    """What a predictor describes itself by, and packs its weights for."""
+    entries = [
+        {"shape": ref.shape, "dtype": ref.dtype} if not step.constant else None
+        for step, ref in inputs.items()
+    ]
+    return json.dumps(entries, separators=(",", ":"))

@@ -11,9 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..api import saved, saving
+from ..api import saving
 from ..api.model import Model, as_model
 from ..files import require_writable
+from ..serving import paths
 from . import bench, check, doctor, draw, explain, profile, zoo
 from .report import Report, some
 from .samples import CalibrationFiles, fitted, read_samples
@@ -48,7 +49,7 @@ def _output(arguments: Namespace, suffix: str = "") -> Path:
         return path
     if arguments.model.startswith(_ZOO):
         return path / (arguments.model.removeprefix(_ZOO) + suffix)
-    return path / (saved.prefix_of(saved.find_symbol(Path(arguments.model))) + suffix)
+    return path / (paths.prefix_of(paths.find_symbol(Path(arguments.model))) + suffix)
 
 
 def _finite(data: Any) -> Any:
@@ -64,7 +65,7 @@ def _require_harmless(arguments: Namespace, symbol_file: Path, params_file: Path
     """Replacing one of a model's files must not strand the other."""
     stranded = dict.fromkeys(saving.other_params(symbol_file, params_file), symbol_file)
     if not arguments.model.startswith(_ZOO):
-        symbol, params = saved.find_files(Path(arguments.model), arguments.params)
+        symbol, params = paths.find_files(Path(arguments.model), arguments.params)
         same_symbol, same_params = _is_same(symbol, symbol_file), _is_same(params, params_file)
         if params and same_symbol != same_params:
             stranded.update({params: symbol_file} if same_symbol else {symbol: params_file})
@@ -85,7 +86,7 @@ def _is_same(source: Path | None, target: Path) -> bool:
 def _optimize(model: Model, arguments: Namespace, options: dict[str, Any]) -> Report:
     prefix = _output(arguments)
     if prefix.name.endswith("-symbol.json"):
-        prefix = prefix.with_name(saved.prefix_of(prefix))
+        prefix = prefix.with_name(paths.prefix_of(prefix))
     files = saving.model_files(prefix)
     for file in files:  # before the slow part
         require_writable(file)

@@ -12,9 +12,10 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from ..api.dtypes import as_array, converted, variable_dtypes
+from ..api.dtypes import as_array, variable_dtypes
 from ..api.model import Model
 from ..host.batches import FromFile
+from ..serving.arrays import converted
 
 _SHAPE = re.compile(r"[(\[]?\s*[1-9]\d*(\s*[,xX×]\s*[1-9]\d*)*\s*,?\s*[)\]]?")  # noqa: RUF001
 

@@ -11,7 +11,7 @@ from subgraph_ext.onednn import kinds
 from subgraph_ext.onednn.passes.patterns import ANY, Pattern
 from subgraph_ext.onednn.steps import make
 
-NATIVE = json.loads(native._call("sx_kinds"))
+NATIVE = json.loads(native.call("sx_kinds"))
 
 
 def type_of(annotation):

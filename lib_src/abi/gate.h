@@ -1,0 +1,36 @@
+// Calls that do not come through MXNet. A fork waits for them to end, so that the child inherits no
+// held lock. MXNet does the same for its engine.
+#pragma once
+
+#include <type_traits>
+
+#include "abi/export.h"
+#include "plan/tensor.h"
+
+namespace sx {
+
+struct ForkGate {
+  ForkGate();
+  ~ForkGate();
+};
+
+// A line for each: its dtype, then its sizes.
+std::string lines_of(const std::vector<std::pair<DType, Dims>>& types);
+
+// Runs `body`, and gives its text (valid until this thread's next call), or null on failure.
+template <class Body>
+const char* answer(const Body& body) {
+  thread_local std::string result;
+  const ForkGate gate;
+  const int succeeded = guarded([&] {
+    if constexpr (std::is_void_v<decltype(body())>) {
+      body();
+      result.clear();
+    } else {
+      result = body();
+    }
+  });
+  return succeeded ? result.c_str() : nullptr;
+}
+
+}  // namespace sx

@@ -1,0 +1,43 @@
+// MXNet's symbol files, which are untrusted (docs/deployment.md), as far as we can run them alone.
+#pragma once
+
+#include <set>
+#include <string_view>
+
+#include "plan/tensor.h"
+
+namespace sx {
+
+constexpr i64 kMaxSymbolBytes = 256 << 20;
+
+struct SavedGraph {
+  // A region's result, or with kVariable one of the variables.
+  struct Source {
+    int region, index;
+  };
+  static constexpr int kVariable = -1;
+
+  struct Variable {
+    std::string name;
+    std::optional<DType> dtype;
+    std::optional<Dims> sample;  // the shape that it was compiled with
+  };
+  struct Region {
+    std::string name, plan, plan_hash, artifact;
+    std::vector<Source> inputs;
+  };
+  struct Output {
+    std::string name;
+    Source source;
+    bool named_by_region;  // which numbers its results, if it has several
+  };
+
+  explicit SavedGraph(std::string_view file);
+
+  std::set<std::string> foreign_operators;  // if there are any, the rest is empty
+  std::vector<Variable> variables;          // each name once, in the file's order
+  std::vector<Region> regions;              // each after those that it reads
+  std::vector<Output> outputs;
+};
+
+}  // namespace sx

@@ -1,0 +1,78 @@
+/* Runs a saved, wholly compiled model, without MXNet or Python. Link with -lsubgraph_ext.
+ *
+ * A function that returns int gives 0 on success and -1 on failure, unless it says otherwise.
+ * Any number of threads may use one model at once. */
+#ifndef SUBGRAPH_EXT_H
+#define SUBGRAPH_EXT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Later versions only add to this file. */
+#define SUBGRAPH_EXT_API_VERSION 1
+#define SUBGRAPH_EXT_MAX_RANK 16
+#define SUBGRAPH_EXT_UNKNOWN (-1)
+
+enum {
+  SUBGRAPH_EXT_FLOAT32 = 0,
+  SUBGRAPH_EXT_FLOAT64 = 1,
+  SUBGRAPH_EXT_FLOAT16 = 2,
+  SUBGRAPH_EXT_UINT8 = 3,
+  SUBGRAPH_EXT_INT32 = 4,
+  SUBGRAPH_EXT_INT8 = 5,
+  SUBGRAPH_EXT_INT64 = 6,
+  SUBGRAPH_EXT_BOOL = 7
+};
+
+typedef struct subgraph_ext_model subgraph_ext_model;
+
+typedef struct {
+  const char* name; /* UTF-8, and valid as long as the model; never read by the library */
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[SUBGRAPH_EXT_MAX_RANK];
+  void* data; /* the caller's: dense and row-major; an output's is aligned to its dtype */
+} subgraph_ext_tensor;
+
+/* The library's version of this interface. It must be at least SUBGRAPH_EXT_API_VERSION. */
+int subgraph_ext_api_version(void);
+
+/* Why this thread's last call failed. Valid until its next call. */
+const char* subgraph_ext_last_error(void);
+
+/* NULL on failure. `params` may be NULL for a model without weights. With 0 `threads`, a call uses
+ * as many as the model was compiled for, which by default is one for each core. */
+subgraph_ext_model* subgraph_ext_load(const char* symbol, const char* params, int threads);
+
+/* No call on the model may be running. NULL is ignored. */
+void subgraph_ext_free(subgraph_ext_model* model);
+
+/* These two return the count, or -1. */
+int subgraph_ext_input_count(const subgraph_ext_model* model);
+int subgraph_ext_output_count(const subgraph_ext_model* model);
+
+/* Fills in all but `data`. A size that can vary is SUBGRAPH_EXT_UNKNOWN, and so are a rank and an
+ * output's dtype that the files do not tell. */
+int subgraph_ext_describe(subgraph_ext_model* model, subgraph_ext_tensor* inputs, int input_count,
+                          subgraph_ext_tensor* outputs, int output_count);
+
+/* Fills in all but `data` of the outputs that inputs of these dtypes and shapes give. */
+int subgraph_ext_infer(const subgraph_ext_model* model, const subgraph_ext_tensor* inputs,
+                       int input_count, subgraph_ext_tensor* outputs, int output_count);
+
+/* The size of a tensor's data, or -1 if it is unknown or too large. */
+int64_t subgraph_ext_bytes(const subgraph_ext_tensor* tensor);
+
+/* Outputs must have the inferred dtypes and shapes. They may overlap inputs, not each other. */
+int subgraph_ext_run(const subgraph_ext_model* model, const subgraph_ext_tensor* inputs,
+                     int input_count, const subgraph_ext_tensor* outputs, int output_count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

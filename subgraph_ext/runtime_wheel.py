@@ -1,0 +1,100 @@
+"""Writes the runtime-only wheel, from this installation's own files.
+
+python -m subgraph_ext.runtime_wheel [FOLDER]
+"""
+
+from __future__ import annotations
+
+import argparse
+import base64
+import hashlib
+import sysconfig
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+from . import __version__, native
+from .files import replace_files
+
+NAME = "subgraph_ext_runtime"
+# They import only NumPy, the standard library and, by relative names, each other.
+SOURCES = ("serving/*.py", "native.py", "tuning_file.py", "files.py", "include/*.h", "py.typed")
+_FRONT = f'''"""Runs models that subgraph_ext has compiled whole, without MXNet."""
+
+from .native import cache_info, clear_cache, lib_path, set_cache_capacity
+from .serving.predictor import Predictor
+
+__version__ = "{__version__}"
+__all__ = ["Predictor", "cache_info", "clear_cache", "lib_path", "set_cache_capacity"]
+'''
+_METADATA = f"""Metadata-Version: 2.1
+Name: {NAME}
+Version: {__version__}
+Summary: Runs models that subgraph_ext has compiled whole, without MXNet
+Requires-Python: >=3.9
+Requires-Dist: numpy>=1.23
+"""
+
+
+def _tags() -> list[str]:
+    """The full wheel's, since the library is the same."""
+    for distribution in metadata.distributions(name="subgraph_ext"):
+        lines = (distribution.read_text("WHEEL") or "").splitlines()
+        if tags := [line.rpartition("-")[2] for line in lines if line.startswith("Tag:")]:
+            return tags
+    return [sysconfig.get_platform().replace("-", "_")]
+
+
+def _contents(tags: list[str]) -> dict[str, bytes]:
+    package, library = Path(__file__).parent, Path(native.lib_path())
+    files = {
+        f"{NAME}/{path.relative_to(package)}": path.read_bytes()
+        for pattern in SOURCES
+        for path in sorted(package.glob(pattern))
+    }
+    for path in [library, library.with_name("libdnnl.so.3"), *library.parent.glob("oneDNN-*")]:
+        files[f"{NAME}/lib/{path.name}"] = path.read_bytes()
+    about = f"{NAME}-{__version__}.dist-info"
+    wheel = "Wheel-Version: 1.0\nGenerator: subgraph_ext\nRoot-Is-Purelib: false\n"
+    files[f"{NAME}/__init__.py"] = _FRONT.encode()
+    files[f"{about}/METADATA"] = _METADATA.encode()
+    files[f"{about}/WHEEL"] = (wheel + "".join(f"Tag: py3-none-{tag}\n" for tag in tags)).encode()
+    record = ""
+    for name, data in files.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+        record += f"{name},sha256={digest},{len(data)}\n"
+    files[f"{about}/RECORD"] = f"{record}{about}/RECORD,,\n".encode()
+    return files
+
+
+def write_wheel(folder: Path) -> Path:
+    tags = _tags()
+
+    def write(path: Path) -> bool:
+        with zipfile.ZipFile(path, "w") as wheel:
+            for name, data in _contents(tags).items():
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = 0o100644 << 16
+                wheel.writestr(entry, data, zipfile.ZIP_DEFLATED, compresslevel=3)
+        with zipfile.ZipFile(path) as wheel:
+            return wheel.testzip() is None
+
+    folder.mkdir(parents=True, exist_ok=True)
+    target = folder / f"{NAME}-{__version__}-py3-none-{'.'.join(tags)}.whl"
+    replace_files({target: write})
+    return target
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m subgraph_ext.runtime_wheel", description="Writes the runtime-only wheel."
+    )
+    parser.add_argument("folder", nargs="?", type=Path, default=Path("dist"))
+    try:
+        print(write_wheel(parser.parse_args().folder))
+    except OSError as error:
+        parser.exit(1, f"{error}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -189,7 +189,7 @@ def test_a_plan_that_does_not_match_its_hash():
     [
         (lambda plan: plan.update(format=3), "format 3, newer"),
         (lambda plan: plan.update(outputs=[999]), "not an integer from 0"),
-        (lambda plan: plan.update(outputs=[0]), "MXNet expects"),
+        (lambda plan: plan.update(outputs=[0]), "the caller expects"),
         (lambda plan: plan.update(outputs=[]), "gives 0 outputs"),
         (lambda plan: plan["tensors"][0].update(offset=10**9), "outside the frozen parameter"),
         (lambda plan: plan["tensors"][0].update(shape=[2**30] * 4), "too large"),

@@ -65,7 +65,7 @@ def test_onednn_is_loaded_only_for_a_step_that_needs_it(saved):
 
 def test_without_mxnet_the_error_names_what_needs_it(saved, tmp_path, classic):
     compiled(two_by_two(left_to_mxnet=True), tmp_path / "mixed")
-    classifier().save(tmp_path / "plain")
+    two_by_two().save(tmp_path / "plain")
     (tmp_path / "junk-symbol.json").write_text("<html>")
     whole = str(saved / "classifier")
     code = f"""
@@ -79,7 +79,7 @@ for path, options in [("mixed", {{}}), ("plain", {{}}), ("junk", {{}}), ({whole!
 """
     mixed, plain, junk, *rest = python(NO_MXNET + code, cwd=tmp_path).stdout.splitlines()
     assert mixed.startswith("True mixed-symbol.json needs MXNet for ") and mixed.endswith("cumsum")
-    assert plain.startswith("True") and "BatchNorm" in plain
+    assert plain.startswith("True") and "FullyConnected, elemwise_add, tanh" in plain
     assert junk.startswith("False junk-symbol.json is damaged")
     for line, cause in zip(rest, ["tune=True needs MXNet", "not 'inner'", "threads (0 to 1024)"]):
         assert cause in line

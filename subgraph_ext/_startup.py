@@ -2,7 +2,7 @@
 
 import sys
 
-from .settings import autoload_enabled
+from .settings import autoload_enabled, wants_report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +26,10 @@ def _activate() -> None:
 
         activate()
         tuning_file.load()
+        if wants_report():
+            from .tools import watching
+
+            watching.start()
     except (OSError, RuntimeError) as error:  # MXNet itself must still import
         import warnings
 

@@ -2,7 +2,20 @@
 
 import os
 
+BACKEND, OPTIONS = "MXNET_SUBGRAPH_BACKEND", "SUBGRAPH_EXT_OPTIONS"
+REPORT, CHECK, HYBRIDIZE = "SUBGRAPH_EXT_REPORT", "SUBGRAPH_EXT_CHECK", "SUBGRAPH_EXT_HYBRIDIZE"
+# Private, from `subgraph-ext run` to its script: where to leave results, and files to run first.
+RUN_FOLDER, RUN_PLUGINS = "_SUBGRAPH_EXT_RUN_FOLDER", "_SUBGRAPH_EXT_RUN_PLUGINS"
+_OFF = ("0", "false", "no", "off")
+
 
 def autoload_enabled() -> bool:
-    value = os.environ.get("SUBGRAPH_EXT_AUTOLOAD", "1")
-    return value.strip().lower() not in ("0", "false", "no", "off")
+    return os.environ.get("SUBGRAPH_EXT_AUTOLOAD", "1").strip().lower() not in _OFF
+
+
+def is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() not in ("", *_OFF)
+
+
+def wants_report() -> bool:
+    return is_on(REPORT) or is_on(CHECK)

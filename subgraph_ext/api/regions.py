@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ..backend import FROZEN, Backend, Executable, owner_name, owner_of
@@ -12,33 +12,12 @@ from ..host import runtime
 from ..host.direct import PythonRegion
 from ..native import PYTHON_OPERATOR
 from ..options import resolve
-from ..partition.rewrite import LOAD_OPTIONS, names_output, options_text
+from ..partition.regions import left, members, walk
+from ..partition.rewrite import LOAD_OPTIONS, options_text
+
+__all__ = ["left", "members", "walk"]
 
 backend_of = owner_name
-
-
-def walk(graph: Graph) -> Iterator[Node]:
-    """The operators, with those in loop bodies but not those inside regions."""
-    for node in graph.nodes:
-        if not node.is_variable:
-            yield node
-        for body in node.subgraphs if backend_of(node) is None else ():
-            yield from walk(body)
-
-
-def left(graph: Graph) -> Iterator[Node]:
-    """What MXNet runs, less the copies that only give a region's outputs their names back."""
-    for node in walk(graph):
-        if not backend_of(node) and not names_output(node):
-            yield node
-
-
-def members(region: Node) -> list[Node]:
-    return [
-        node
-        for node in region.subgraphs[0].nodes
-        if not node.is_variable and FROZEN not in node.attrs
-    ]
 
 
 def frozen_params(region: Node) -> list[str]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
 
-from ..settings import autoload_enabled
+from .. import settings
+from ..backend import HOST_BACKENDS
 from . import loading
-from .patches import blocks, changes, executors, holding, saving, symbols, tracing
+from .patches import blocks, changes, executors, holding, saving, symbols, tracing, unhybridized
 
 
 @functools.cache
@@ -14,5 +16,14 @@ def activate() -> None:
     loading.load_own_library()
     for module in (symbols, executors, blocks, saving, changes, tracing, holding):
         module.patch.apply()
-    if autoload_enabled():
+    hybridizes = settings.is_on(settings.HYBRIDIZE)
+    if (
+        os.environ.get(settings.BACKEND, "NONE") not in HOST_BACKENDS
+        or settings.wants_report()
+        or hybridizes
+    ):
+        unhybridized.patch.apply()
+    if hybridizes:
+        unhybridized.guards.apply()
+    if settings.autoload_enabled():
         loading.load_other_libraries()

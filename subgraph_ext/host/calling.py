@@ -39,9 +39,15 @@ def finished(outputs: Any) -> Any:
 
 def bind_unfused(symbol: Any, arrays: Mapping[str, Any], device: Any) -> Any:
     """A 1.9 executor for inference. MXNet's own fusion, which can be wrong, stays away."""
+    return bind_for_inference(symbol, arrays, device, (names.no_fusion(), "NONE"))
+
+
+def bind_for_inference(
+    symbol: Any, arrays: Mapping[str, Any], device: Any, values: Sequence[str]
+) -> Any:
     symbol = hazards.bindable(symbol)
     return names.bound_under(
-        (names.no_fusion(), "NONE"),
+        values,
         lambda: _host_bind(symbol, device, arrays, grad_req="null", aux_states=arrays),
     )
 

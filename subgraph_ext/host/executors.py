@@ -10,7 +10,7 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from . import binding, hazards, runtime, storage, substitutes
+from . import binding, hazards, ledger, runtime, storage, substitutes
 from .calling import STATIC
 from .substitutes import Substitute
 
@@ -38,8 +38,15 @@ class Twin:
         )
         self._shapes: Hashable = None
         self.substitute: Substitute | None = None
-        self.retired = False  # for good: MXNet's own executor answers
+        self.retired: str | None = None  # why MXNet's own executor answers, for good
+        self._name = ""
         self.ran_last = False
+
+    @property
+    def entry(self) -> ledger.Entry:
+        if not self._name and ledger.is_kept():
+            self._name = f"executor of {self._source.list_outputs()[0].removesuffix('_output')}"
+        return ledger.entry(self._name, self._key.hex())
 
     def prepare(self) -> bool:
         """Whether it can answer."""
@@ -47,7 +54,7 @@ class Twin:
             verdict = self._verdict()
             if verdict.refusal:
                 verdict.tell()
-                self.retired = True
+                self.retired = verdict.refusal
             else:
                 states = self._source.list_auxiliary_states()
                 self._adopt(
@@ -91,13 +98,15 @@ class Twin:
         """The outputs; None if the original is to answer."""
         if runtime.IS_V2 and any(a is not b for a, b in zip(executor._args, self._arrays.values())):
             self._arrays, self.substitute, self._shapes = arrays_of(executor), None, None
+        if self.substitute and self.substitute.needs_renewal():
+            self.substitute, self._shapes = None, None
         if not self.prepare() or self.substitute is None:
-            return None
+            return self.entry.bypass(self.retired or "")
         if self._shapes is None:
             self._shapes = self.substitute.caller.shapes_of(self._values)
         if mx.autograd.is_recording() or mx.autograd.is_training():
-            return None
-        outputs = self.substitute.run(self._values, self._shapes, original)
+            return self.entry.bypass(ledger.TRAINING)
+        outputs = self.substitute.run(self._values, self._shapes, original, self.entry)
         if outputs is None:
             return None
         self.ran_last = True
@@ -161,9 +170,13 @@ def attach(executor: Any, twin: Twin) -> None:
     vars(executor)[_TWIN] = twin
 
 
+def attached(executor: Any) -> Twin | None:
+    return vars(executor).get(_TWIN)
+
+
 def twin_of(executor: Any) -> Twin | None:
     """The twin, if it may run in the executor's place."""
-    twin = vars(executor).get(_TWIN)
+    twin = attached(executor)
     if twin is None or twin.retired:
         return None
     monitored = (executor._cached_op if runtime.IS_V2 else executor)._monitor_callback is not None

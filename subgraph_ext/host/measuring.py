@@ -1,4 +1,4 @@
-"""select="measure": any backend's region is timed against the nodes that it replaces."""
+"""Timing against MXNet: whole graphs, and under select="measure" any backend's regions."""
 
 from __future__ import annotations
 
@@ -13,24 +13,23 @@ import numpy as np
 from ..backend import Region
 from ..graph import Graph, Node, Ref
 from . import inference, runtime
-from .calling import STATIC, Caller, finished
+from .calling import STATIC, Caller, bind_for_inference, finished
 
-_ROUNDS, _CALLS = 3, 3
+_ROUNDS, _CALLS, _ENOUGH_SECONDS = 3, 3, 2
 
 
-def in_turn(
-    runs: Sequence[Callable[[], Any]], before: Callable[[], Any] = lambda: 0
-) -> list[float]:
-    """The median seconds of each. A turn begins with `before` and a call that is not counted."""
+def in_turn(runs: Sequence[Callable[[], Any]]) -> list[float]:
+    """The median seconds of each. A turn begins with a call that is not counted."""
     samples: list[list[float]] = [[] for _ in runs]
     for _ in range(_ROUNDS):
         for run, own in zip(runs, samples):
-            before()
             run()
             for _ in range(_CALLS):
                 start = time.perf_counter()
                 run()
                 own.append(time.perf_counter() - start)
+        if sum(map(sum, samples)) > _ENOUGH_SECONDS:
+            break
     return list(map(statistics.median, samples))
 
 
@@ -39,6 +38,29 @@ def wait_for(outputs: Any) -> None:
     for output in runtime.as_list(finished(outputs)):
         if output.stype == "default":
             runtime.data_address(output)
+
+
+def stock_runner(
+    symbol: Any,
+    weights: Mapping[str, Any],
+    inputs: Mapping[str, Any],
+    flags: Mapping[str, Any],
+    as_executor: bool,
+) -> Callable[[], None]:
+    """Runs a graph as MXNet would without the variable, where 1.9's executors fuse."""
+    arrays, order = {**weights, **inputs}, symbol.list_inputs()
+    if as_executor:
+        executor = bind_for_inference(symbol, arrays, mx.cpu(), ("", "NONE"))
+        return lambda: wait_for(executor.forward())
+    places = {
+        "data_indices": [at for at, name in enumerate(order) if name in inputs],
+        "param_indices": [at for at, name in enumerate(order) if name in weights],
+    }
+    op, values = (
+        runtime.cached_op(symbol, {**flags, **places}.items()),
+        list(map(arrays.get, order)),
+    )
+    return lambda: wait_for(op(*values))
 
 
 def why_it_loses(graph: Graph, region: Region, node: Node) -> str | None:

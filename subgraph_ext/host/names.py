@@ -1,4 +1,4 @@
-"""Backend names: whose they are, and the one that MXNET_SUBGRAPH_BACKEND asks for."""
+"""Backend names: whose they are, and what MXNet sees in MXNET_SUBGRAPH_BACKEND."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .. import backend as backends
+from .. import settings
 from ..options import share
 from . import loading, runtime
 from .libraries import LibraryBackend
 
-VARIABLE = "MXNET_SUBGRAPH_BACKEND"
+VARIABLE = settings.BACKEND
 OWN_FUSION = "ONEDNN" if runtime.IS_V2 else "MKLDNN"
 _KEY, _VERBOSE = VARIABLE.encode(), "MXNET_SUBGRAPH_VERBOSE"
 _getenv = ctypes.PyDLL(None).getenv  # keeps the interpreter's lock, as os.putenv does
@@ -82,25 +83,10 @@ def in_host(backend: backends.Backend) -> str:
     )
 
 
-def requested() -> str:
-    """The variable's value; empty if it is unset or means something to MXNet itself."""
-    name = _value()
-    return _checked(name) if name and name not in backends.HOST_BACKENDS else ""
-
-
-def _value() -> str:
+def value_of_variable() -> str:
     # Not os.environ, which misses what MXNet's own setenv did.
     with _masking:
         return _behind_mask[0] if _behind_mask else os.fsdecode(_getenv(_KEY) or b"")
-
-
-@functools.cache
-def _checked(name: str) -> str:
-    try:
-        python_backends(name)
-    except ValueError as error:
-        raise ValueError(f"{VARIABLE}: {error}") from None
-    return name
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 
 import mxnet as mx
 
-from . import blocks, runtime, substitutes
+from . import blocks, ledger, runtime, substitutes
 from .substitutes import Substitute
 
 KEY = "_subgraph_ext_shadows"
@@ -39,17 +39,18 @@ class Shadow:
 
     def is_current(self) -> bool:
         """Gluon replaces a Parameter's arrays on a cast or a new initialisation."""
-        return all(param._data is held for param, held in self._storage)
+        is_held = all(param._data is held for param, held in self._storage)
+        return is_held and not (self._substitute and self._substitute.needs_renewal())
 
-    def run(self, arrays: Sequence[Any], original: Callable[[], Any]) -> Any:
+    def run(self, arrays: Sequence[Any], original: Callable[[], Any], entry: ledger.Entry) -> Any:
         """The outputs; None if the original is to answer."""
         if self._substitute is None:
-            return None
+            return entry.bypass(self.verdict.refusal or "")
         values = list(self._values)
         for at, position in self._places:
             values[at] = arrays[position]
         shapes = tuple(array.shape for array in arrays)
-        return self._substitute.run(values, shapes, original)
+        return self._substitute.run(values, shapes, original, entry)
 
 
 def call(block: Any, backend: str, arrays: Sequence[Any], original: Callable[[], Any]) -> Any:
@@ -88,8 +89,9 @@ def _answer(block: Any, backend: str, arrays: Sequence[Any], original: Callable[
                 substitutes.forget(shadow.key, shadow.verdict)  # the input was at fault
                 raise
             shadow.verdict.tell()
+            ledger.of_block(block).bypass(shadow.verdict.refusal)
             shadows[kind] = shadow
             return results
         shadows[kind] = shadow
-    outputs = shadow.run(arrays, flat_original)
+    outputs = shadow.run(arrays, flat_original, ledger.of_block(block))
     return original() if outputs is None else blocks.regroup(block, outputs)

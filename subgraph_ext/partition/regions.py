@@ -1,12 +1,13 @@
-"""The boundaries of regions."""
+"""The boundaries of regions, and finding regions in a finished graph."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from ..backend import Region
+from ..backend import FROZEN, Region, owner_name
 from ..graph import Graph, Node, Ref
+from .rewrite import names_output
 
 
 def _inputs_in_host_order(outputs: list[Ref], members: set[Node]) -> list[Ref]:
@@ -58,3 +59,27 @@ def make_regions(
         constants = {name: graph.params[name] for name in private}
         regions.append(Region(nodes, inputs, list(leaves), colour, constants))
     return regions
+
+
+def walk(graph: Graph) -> Iterator[Node]:
+    """The operators, with those in loop bodies but not those inside regions."""
+    for node in graph.nodes:
+        if not node.is_variable:
+            yield node
+        for body in node.subgraphs if owner_name(node) is None else ():
+            yield from walk(body)
+
+
+def left(graph: Graph) -> Iterator[Node]:
+    """What MXNet runs, less the copies that only give a region's outputs their names back."""
+    for node in walk(graph):
+        if not owner_name(node) and not names_output(node):
+            yield node
+
+
+def members(region: Node) -> list[Node]:
+    return [
+        node
+        for node in region.subgraphs[0].nodes
+        if not node.is_variable and FROZEN not in node.attrs
+    ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import SkipTest
 
 import numpy as np
 
@@ -74,13 +75,20 @@ class Conformance:
             ):
                 return model, optimized
         raise AssertionError(
-            "the backend took no node of any random graph; test it with assert_matches"
+            "NOTHING TAKEN: the backend took no node of any random graph; test it with "
+            "assert_matches"
         )
+
+    def test_the_backend_takes_something(self) -> None:
+        self._subject()
 
     def test_hard_graph(self, hard: str) -> None:
         model = hard_graph(hard)
         assert assert_right(model, self._name(), self.options) == "right"
-        after = self._optimized(model).symbol.list_inputs()
+        optimized = self._optimized(model)
+        if optimized.refusal:
+            raise SkipTest(f"nothing to test: {optimized.refusal}")
+        after = optimized.symbol.list_inputs()
         before = model.symbol.list_inputs()
         assert [name for name in after if name in before] == [
             name for name in before if name in after
@@ -88,6 +96,7 @@ class Conformance:
         assert set(model.inputs) <= set(after), "an input was frozen"
 
     def test_random_graphs(self) -> None:
+        self._subject()
         verdicts = [
             assert_right(random_model(seed), self._name(), self.options, seed)
             for seed in range(self.graphs)
@@ -126,6 +135,8 @@ class Conformance:
         except ValueError as error:  # its options may rule live weights out, if it says so
             assert "freeze" in str(error)
             return
+        if live.refusal:
+            raise SkipTest(f"nothing to test: {live.refusal}")
         before = live.run()
         for name, array in model.params.items():
             if live.params.get(name) is array:

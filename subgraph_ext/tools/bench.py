@@ -21,18 +21,13 @@ import numpy as np
 
 from .. import native
 from ..api.model import Model, as_model
+from ..host.asked import parse_pairs
 from . import rivals
 from .errors import TOLERANCE, largest_error
 from .report import Report, table
 
 _ROUND_SECONDS = 0.25
 _SETTLE_SECONDS = 0.1  # idle threads spin for a while before they sleep
-
-
-def parse_options(pairs: Sequence[str]) -> dict[str, str]:
-    if bad := [pair for pair in pairs if "=" not in pair]:
-        raise ValueError(f"an option is written NAME=VALUE, not '{bad[0]}'")
-    return {name.strip(): value for name, value in (pair.split("=", 1) for pair in pairs)}
 
 
 def _start(
@@ -55,7 +50,7 @@ def _start(
     began = time.perf_counter()
     if runner in rivals.IN_MXNET:
         return rivals.in_mxnet(model, runner), began
-    return rivals.ours(model, backend, {**options, **parse_options(runner.split(":")[1:])}), began
+    return rivals.ours(model, backend, {**options, **parse_pairs(runner.split(":")[1:])}), began
 
 
 def _memory(field: str) -> float:

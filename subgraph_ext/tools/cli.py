@@ -8,13 +8,15 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .. import __version__
+from ..settings import CHECK, REPORT
 from .errors import TOLERANCE
 
 _COMMANDS = {
     "demo": "optimize a built-in model and show what happened",
+    "run": "run a Python script under a backend, and show what became of its models",
     "optimize": "write an optimized model, after checking it against the original",
     "explain": "show regions, fusions, frozen parameters, and why nodes were left",
     "draw": "draw the graph, coloured by region, as SVG",
@@ -23,6 +25,37 @@ _COMMANDS = {
     "bench": "time MXNet, this backend and other runtimes in turn",
     "doctor": "show the host, the CPU and the loaded libraries",
 }
+
+
+def _add_backend(add: Callable[..., object]) -> None:
+    add("-b", "--backend", default="onednn_ext", help="a name, or several with commas")
+    add(
+        "-o",
+        "--option",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an option of the backend",
+    )
+    add(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="run this first, to register a backend",
+    )
+
+
+def _add_script(add: Callable[..., object]) -> None:
+    _add_backend(add)
+    add(
+        "--check",
+        action="store_true",
+        help="compare each model's first calls with plain MXNet, and time both",
+    )
+    add("--hybridize", action="store_true", help="hybridize the blocks that allow it")
+    add("-m", dest="module", action="store_true", help="the script is a module, as in python -m")
+    add("script", nargs=argparse.REMAINDER, help="the script and its own arguments")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -34,6 +67,9 @@ def _parser() -> argparse.ArgumentParser:
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         add = command.add_argument
+        if name == "run":
+            _add_script(add)
+            continue
         if name not in ("draw", "demo"):
             add("--json", action="store_true", help="print JSON in place of text")
         if name == "doctor":
@@ -71,22 +107,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="[NAME=]PATH",
             help="calibration data: .npy files, each a batch, or a folder of them",
         )
-        add("-b", "--backend", default="onednn_ext")
-        add(
-            "-o",
-            "--option",
-            action="append",
-            default=[],
-            metavar="NAME=VALUE",
-            help="an option of the backend",
-        )
-        add(
-            "--plugin",
-            action="append",
-            default=[],
-            metavar="FILE.py",
-            help="run this first, to register a backend",
-        )
+        _add_backend(add)
         if name in ("optimize", "check", "demo"):
             add(
                 "--tolerance",
@@ -119,6 +140,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parsed = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the locale
+    if parsed.command == "run":  # these are meant for the script, and not for this process
+        parsed.inherited = {
+            key: os.environ.pop(key) for key in (REPORT, CHECK) if key in os.environ
+        }
     import mxnet as mx
 
     try:

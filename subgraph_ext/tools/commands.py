@@ -14,10 +14,13 @@ from typing import Any
 from ..api import saving
 from ..api.model import Model, as_model
 from ..files import require_writable
+from ..host.array_files import CalibrationFiles
+from ..host.asked import parse_pairs
 from ..serving import paths
 from . import bench, check, doctor, draw, explain, profile, zoo
 from .report import Report, some
-from .samples import CalibrationFiles, fitted, read_samples
+from .run import run as run_script
+from .samples import fitted, read_samples
 
 _ZOO = "zoo:"
 
@@ -121,7 +124,7 @@ def _report(arguments: Namespace) -> Report:
     check.require_tolerance(getattr(arguments, "tolerance", None))
     for plugin in arguments.plugin:
         runpy.run_path(plugin)
-    options: dict[str, Any] = bench.parse_options(arguments.option)
+    options: dict[str, Any] = parse_pairs(arguments.option)
     paths = [*arguments.calibration, *filter(None, [options.pop("calibration", None)])]
     if paths:
         options["calibration"] = CalibrationFiles(paths)
@@ -147,6 +150,8 @@ def _report(arguments: Namespace) -> Report:
 
 
 def run(arguments: Namespace) -> int:
+    if arguments.command == "run":
+        return run_script(arguments)
     report = _report(arguments)
     print(json.dumps(_finite(report), indent=1) if getattr(arguments, "json", False) else report)
     return 0 if report.get("ok", True) or "files" in report else 1

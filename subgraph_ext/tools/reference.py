@@ -71,7 +71,7 @@ def evaluate(
     counts = {ref.node: ref.output + 1 for ref in sorted(last_reader, key=lambda ref: ref.output)}
     arrays = model.arrays
     values = {Ref(node): arrays[node.name] for node in graph.variables}
-    with mx.autograd.pause(), _own_random_stream(graph):
+    with mx.autograd.pause(), own_random_stream(graph):
         for node in graph.nodes:
             if node.is_variable:
                 continue
@@ -91,7 +91,7 @@ def in_float64(model: Model) -> list[np.ndarray]:
 
 
 @contextmanager
-def _own_random_stream(graph: Graph) -> Iterator[None]:
+def own_random_stream(graph: Graph) -> Iterator[None]:
     """MXNet cannot save its generator's state. The caller's stream goes on from a seed drawn from
     it, so a seeded program stays repeatable, and any other stays random."""
     if not any(map(sampler_in, graph.nodes)):

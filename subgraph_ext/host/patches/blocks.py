@@ -9,7 +9,7 @@ import mxnet as mx
 from mxnet.gluon import Block, HybridBlock, SymbolBlock
 
 from ...partition.rewrite import names_artifact
-from .. import binding, blocks, frozen, names, notices, runtime, shadows
+from .. import asked, binding, blocks, frozen, ledger, names, notices, runtime, shadows
 from .declare import Patches, arguments
 
 patch = Patches()
@@ -166,13 +166,22 @@ def _call(original: Any, block: Any, *args: Any) -> Any:
     if block._cached_op is None or (block._backend and blocks.state_of(block)):
         block._build_cache(*args)
     state = blocks.state_of(block)
-    backend = "" if state or block._backend not in (None, "", "static_shape") else names.requested()
-    if state is None and not backend:
+    is_chosen = state or block._backend not in (None, "", "static_shape")
+    backend = "" if is_chosen else asked.backend()
+    if not (is_chosen or backend):
         return original(block, *args)
     training = mx.autograd.is_training() or mx.autograd.is_recording()
+    if is_chosen and ledger.Ledger.is_wanted:
+        _count_chosen(block, state, training)
     if state is None:
+        if is_chosen:
+            return original(block, *args)
         arrays = None if training or block._callback else blocks.flat_arrays(block, args)
         if arrays is None:
+            other = (
+                "it has an operator hook" if block._callback else "its arguments are nested anew"
+            )
+            ledger.of_block(block).bypass(ledger.TRAINING if training else other)
             return original(block, *args)
         return shadows.call(block, backend, arrays, lambda: original(block, *args))
     if training:
@@ -183,6 +192,17 @@ def _call(original: Any, block: Any, *args: Any) -> Any:
             return trained.for_training().call(block, arrays)
     block._cached_op = state.op(block)
     return original(block, *args)
+
+
+def _count_chosen(block: Any, state: blocks.State | None, training: bool) -> None:
+    entry = ledger.of_block(block)
+    if state is None:
+        entry.bypass(f"the script chose the backend '{block._backend}'")
+    elif training and not state.frozen:
+        entry.bypass(ledger.TRAINING)
+    else:
+        entry.note("it was optimized already, so the variables did not touch it")
+        entry.serve(state.current.symbol, {})
 
 
 class _Recording(threading.local):

@@ -8,11 +8,12 @@ import mxnet as mx
 from mxnet.executor import Executor
 from mxnet.symbol import Symbol
 
-from .. import executors, hazards, names, notices, reshaping, runtime, substitutes
+from .. import asked, executors, hazards, ledger, names, notices, reshaping, runtime, substitutes
 from ..executors import Twin
 from .declare import Patches, arguments
 
 patch = Patches()
+_DIFFERENTIATED = "backward followed one of its inference passes"
 _host_forward = Executor.forward
 
 
@@ -20,7 +21,7 @@ _host_forward = Executor.forward
 def _bind(original: Any, symbol: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The host cannot partition for an extension named in the variable: it would go by the node
     names of an earlier model. Its own fusion stays on only where we take nothing."""
-    symbol, backend = hazards.bindable(symbol), names.requested()
+    symbol, backend = hazards.bindable(symbol), asked.backend()
     if not backend:
         return original(symbol, *args, **kwargs)
 
@@ -38,9 +39,8 @@ def _bind(original: Any, symbol: Any, /, *args: Any, **kwargs: Any) -> Any:
     twin = Twin(executor, symbol, key, backend, trains)
     if not trains and twin.prepare() == expects_refusal:
         executor = bound_under(*(unfused if expects_refusal else stock))
-        if not expects_refusal:
-            return executor
-        twin = Twin(executor, symbol, key, backend, trains)
+        refusal, twin = twin.retired, Twin(executor, symbol, key, backend, trains)
+        twin.retired = refusal
     executors.attach(executor, twin)
     return executor
 
@@ -63,6 +63,8 @@ def _reshape(
     if twin:
         resized = executor._symbol.list_inputs() if partial_shaping else shapes
         executors.attach(result, twin.reshaped(result, set(resized)))
+    elif (idle := executors.attached(executor)) and idle.retired:
+        executors.attach(result, idle)  # it only counts the calls
     return result
 
 
@@ -70,7 +72,7 @@ def _reshape(
 def _create(original: Any, executor: Any, sym: Any, *args: Any, **kwargs: Any) -> None:
     """MXNet 2.0 ignores the variable."""
     original(executor, sym, *args, **kwargs)
-    if backend := names.requested():
+    if backend := asked.backend():
         trains = executor._args_grad is not None
         twin = Twin(executor, sym, substitutes.graph_key(sym), backend, trains)
         executors.attach(executor, twin)
@@ -83,9 +85,14 @@ def _forward(original: Any, executor: Any, /, is_train: bool = False, **kwargs: 
     """Inference goes to the twin."""
     twin = executors.twin_of(executor)
     if twin is None:
+        if idle := executors.attached(executor):
+            idle.entry.bypass(ledger.TRAINING if is_train else idle.retired or "it has a monitor")
         return original(executor, is_train, **kwargs)
     twin.ran_last = False
     if is_train or not executors.assign(executor, kwargs):
+        twin.entry.bypass(
+            ledger.TRAINING if is_train else "its arguments are not as they were bound"
+        )
         return original(executor, is_train, **kwargs)
     outputs = twin.forward(executor, lambda: original(executor, False))
     return original(executor, False) if outputs is None else outputs
@@ -97,7 +104,7 @@ def _backward(original: Any, executor: Any, *args: Any, **kwargs: Any) -> Any:
     the twin would only add to the time."""
     twin = executors.twin_of(executor)
     if twin is not None and twin.ran_last:
-        twin.retired = True
+        twin.retired = _DIFFERENTIATED
         _host_forward(executor, False)
     return original(executor, *args, **kwargs)
 
@@ -109,7 +116,7 @@ def _backward_from_outputs(original: Any, heads: Any, *args: Any, **kwargs: Any)
     for executor in list(executors.unrecorded):
         twin, given = executors.twin_of(executor), runtime.as_list(heads)
         if twin and twin.ran_last and set(map(id, given)) & set(map(id, executor.outputs)):
-            twin.retired, stale = True, executor.outputs
+            twin.retired, stale = _DIFFERENTIATED, executor.outputs
             recorded = dict(zip(map(id, stale), _host_forward(executor, False)))
             given = [recorded.get(id(head), head) for head in given]
             heads = given if isinstance(heads, (list, tuple)) else given[0]

@@ -1,0 +1,227 @@
+"""Scripts that nobody edits: `subgraph-ext run`, and the variables behind it."""
+
+import logging
+import re
+import textwrap
+
+import numpy as np
+import pytest
+from helpers import assert_close, bind, python, small_net
+
+import subgraph_ext
+from subgraph_ext import Backend, Compiled
+from subgraph_ext.host import hybridizing, runtime, substitutes
+from subgraph_ext.host.ledger import Ledger
+from subgraph_ext.testing.hard_graphs import hard_graph
+from subgraph_ext.tools import served
+from subgraph_ext.tools.cli import main
+
+SCRIPT = """
+    import sys
+    import mxnet as mx
+    from mxnet.gluon import nn
+
+    F = mx.np if mx.npx.is_np_array() else mx.nd
+
+    class Lazy(nn.HybridSequential): pass
+    class Eager(nn.HybridSequential): pass
+
+    x = F.ones((2, 3))
+    for net in (Lazy(), Eager()):
+        net.add(nn.Dense(4, "relu"), nn.Dense(2), nn.HybridLambda("arcsinh"))
+        net.initialize()
+        net.hybridize(isinstance(net, Lazy))
+        with mx.autograd.record():
+            net(x)
+        for _ in range(10):
+            net(x).wait_to_read()
+    print(sys.argv[1:])
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    path = tmp_path / "my script.py"
+    path.write_text(textwrap.dedent(SCRIPT))
+    return str(path)
+
+
+@pytest.fixture
+def entries(monkeypatch):
+    """The variable, and a ledger of this test's own."""
+    monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "onednn_ext")
+    monkeypatch.setattr(Ledger, "entries", {})
+    monkeypatch.setattr(Ledger, "is_wanted", True)
+    substitutes._verdicts.clear()
+    return Ledger.entries.values()
+
+
+def row(text, model):
+    return re.split(r"\s\s+", re.search(rf"^{model}  .*", text, re.M)[0])[1:]
+
+
+def test_run_ends_with_a_table(script, capfd):
+    assert main(["run", "--check", "-o", "threads=1", script, "--check", "a b"]) == 0
+    out, err = capfd.readouterr()
+    assert out == "['--check', 'a b']\n"
+    *counts, error, speed_up = row(err, "Lazy")
+    assert counts == ["11", "10", "1", "3 of 4"] and float(error) < 1e-4 < float(speed_up[:-1])
+    assert row(err, "Eager") == ["11", "0", "-", "-", "-", "-"]
+    assert "1 call ran in MXNet: training" in err and re.search("left to MXNet: 1 .*arcsinh", err)
+    assert "10 calls ran in MXNet: it is not hybridized" in err and "--hybridize" in err
+
+
+def test_run_keeps_a_scripts_status(tmp_path, capfd):
+    (tmp_path / "fails.py").write_text("raise SystemExit(7)")
+    assert main(["run", str(tmp_path / "fails.py")]) == 7
+    assert "the script did not import MXNet" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["-b", "onednn"], "there is no backend 'onednn'; the known ones are: "),
+        (["-o", "thread=1"], "backend 'onednn_ext' has no option 'thread'; it has: "),
+        (["-o", "threads"], "an option is written NAME=VALUE, not 'threads'"),
+        (["-o", "precision=int8", "-o", "freeze=no"], "with these options, backend 'onednn_ext'"),
+        (["absent.py"], "there is no file absent.py"),
+    ],
+)
+def test_a_mistake_gets_one_line_before_the_script_starts(flags, message, script, capfd):
+    assert main(["run", *flags, script]) == 2
+    out, err = capfd.readouterr()
+    assert not out and err.startswith(f"subgraph-ext: error: {message}") and err.count("\n") == 1
+
+
+def test_a_server_gets_the_same_through_variables_and_logging():
+    setup = "    import logging; logging.basicConfig(format='%(name)s says %(message)s')"
+    result = python(
+        setup + SCRIPT,
+        MXNET_SUBGRAPH_BACKEND="onednn_ext",
+        SUBGRAPH_EXT_REPORT="Yes",
+        SUBGRAPH_EXT_HYBRIDIZE=1,
+    )
+    assert result.stderr.count("Lazy: regions: 1, holding 3 nodes") == 1
+    assert "subgraph_ext says Eager: it was hybridized" in result.stderr
+    assert row(result.stderr, "Eager") == row(result.stderr, "Lazy") == ["11", "10", "1", "3 of 4"]
+
+
+def test_the_variable_alone_says_once_that_a_block_is_not_hybridized(monkeypatch, caplog):
+    monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "onednn_ext")
+    monkeypatch.setattr(hybridizing, "_eager_calls", {})
+    net, x = small_net()
+    for _ in range(20):
+        hybridizing.call(net, [x], lambda: x)
+    (record,) = caplog.records
+    assert record.levelno == logging.WARNING and "HybridSequential: it is not" in record.message
+
+
+@pytest.mark.parametrize("text", ["threads=3,winograd=off", " threads = 3; winograd=No ,"])
+def test_options_come_through_a_variable(text, entries, monkeypatch):
+    monkeypatch.setenv("SUBGRAPH_EXT_OPTIONS", text)
+    model = hard_graph("default_attributes")
+    executor = bind(model.symbol, model.arrays)
+    assert_close(executor.forward(), model.run())
+    plan = runtime.to_graph(executor.get_optimized_symbol()).nodes[-1].attrs["plan"]
+    assert '"winograd":false' in plan and '"threads":3' in plan
+    assert [entry.optimized for entry in entries] == [1]
+    monkeypatch.setenv("SUBGRAPH_EXT_OPTIONS", "thread=3")
+    with pytest.raises(ValueError, match=r"^SUBGRAPH_EXT_OPTIONS: .* no option 'thread'"):
+        bind(model.symbol, model.arrays)
+
+
+@pytest.mark.parametrize("as_block", [True, False])
+def test_weights_that_an_option_froze_still_follow_every_change(as_block, entries, monkeypatch):
+    monkeypatch.setenv("SUBGRAPH_EXT_OPTIONS", "freeze=true")
+    monkeypatch.setattr(substitutes, "_REST_FOR_LOSS", 1e6)
+    model = hard_graph("default_attributes")
+    block, executor = model.block(), bind(model.symbol, model.arrays)
+    x = runtime.to_ndarray(model.samples["x0"])
+    with pytest.warns(RuntimeWarning, match="change too often"):
+        for _ in range(4):
+            for _ in range(2):
+                assert_close(block(x) if as_block else executor.forward(), model.run())
+            weight = model.params["p0_weight"]
+            weight *= -1.5
+            executor.arg_dict["p0_weight"][:] = weight.copy()  # on 2.0 it has its own
+    (entry,) = entries
+    assert (entry.optimized, entry.bypassed) == (6, {"its weights change too often": 2})
+
+
+def test_int8_with_calibration_files_is_checked_at_its_own_limit(entries, monkeypatch, tmp_path):
+    net, x = small_net()
+    expected = net(x).asnumpy()
+    np.save(tmp_path / "0.npy", x.asnumpy())
+    monkeypatch.setenv("SUBGRAPH_EXT_OPTIONS", f"precision=int8 calibration={tmp_path}")
+    monkeypatch.setattr(Ledger, "check", served.check_call)
+    net.hybridize()
+    error = abs(net(x).asnumpy() - expected).max() / abs(expected).max()
+    (entry,) = [each for each in entries if each.optimized]
+    assert 1e-4 < error < 0.1 and entry.error == pytest.approx(error, 0.01) and not entry.is_wrong
+
+
+class Careless(Backend):
+    name = "careless"
+
+    def supported_ops(self, graph, options):
+        return [0 if node.op == "Activation" else -2 for node in graph.nodes]
+
+    def compile(self, region, options):
+        return Compiled()
+
+    def load(self, artifact):
+        return np.abs
+
+
+def test_after_a_mismatch_mxnet_answers(entries, monkeypatch, caplog):
+    net, x = small_net()
+    expected = net(x)
+    monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", subgraph_ext.register(Careless()).name)
+    monkeypatch.setattr(Ledger, "check", served.check_call)
+    net.hybridize()
+    assert_close([net(x), net(x)], [expected, expected])
+    (entry,) = entries
+    assert entry.is_wrong and entry.bypassed == {"a check found a mismatch": 2}
+    assert "MISMATCH" in caplog.text
+
+
+def test_only_blocks_that_allow_it_are_hybridized():
+    code = """
+        from helpers import *
+        from subgraph_ext.host.ledger import Ledger
+
+        class Net(nn.HybridBlock):
+            def __init__(self, function):
+                super().__init__()
+                self.layer, self.function = nn.Dense(3, in_units=3), function
+                self.factor, self.seen = 2, []
+                self.initialize(mx.init.One())
+            if runtime.IS_V2:
+                def forward(self, x): return self.function(self, self.layer(x))
+            else:
+                def hybrid_forward(self, F, x): return self.function(self, self.layer(x))
+
+        def run(name, function, wanted):
+            net = type(name, (Net,), {})(function)
+            for x, answer in zip(inputs, wanted):
+                assert_close(net(x), np.full(x.shape, answer))
+            entry = next(each for each in Ledger.entries.values() if each.model == name)
+            return net, entry.optimized, " ".join(entry.bypassed)
+
+        def counts(net, y):
+            net.factor += 1
+            return y * net.factor
+
+        ones = runtime.to_ndarray(np.ones((4, 3), np.float32))
+        inputs = [ones[:1], -ones[:1], ones]
+        assert "attribute 'factor'" in run("Counts", counts, [9, -12, 15])[2]
+        assert "attribute 'seen'" in run("Keeps", lambda n, y: n.seen.append(y) or y, [3, -3, 3])[2]
+        assert run("Branches", lambda n, y: y if y.asnumpy()[0, 0] > 0 else y * 0, [3, 0, 3])[1] == 0
+        assert "cannot be" in run("Measures", lambda n, y: y * y.shape[0], [3, -3, 12])[2]
+        net, optimized, why = run("Plain", lambda n, y: (y * n.factor,), [6, -6, 6])
+        assert (optimized, why) == (3, "") and type(net(ones)) is tuple and not net._active
+        net.factor = 5
+        assert_close(net(ones), ones * 15)
+    """
+    variables = {"SUBGRAPH_EXT_HYBRIDIZE": 1, "SUBGRAPH_EXT_REPORT": 1}
+    python(code, MXNET_SUBGRAPH_BACKEND="onednn_ext", **variables)

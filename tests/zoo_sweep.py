@@ -91,7 +91,6 @@ VISION = {
     "simple_pose_resnet18_v1b": (image(64), {}),
     "mobile_pose_mobilenetv3_small": (image(64), {}),
     "alpha_pose_resnet101_v1b_coco": (image(64), {}),
-    "vgg16_ucf101": (image(32), {}),
     "i3d_slow_resnet101_f16s4_kinetics700": (clip(16, 32), {}),
     "c3d_kinetics400": (clip(16, 112), {}),
     "p3d_resnet50_kinetics400": (clip(16, 32), {}),

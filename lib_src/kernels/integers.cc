@@ -12,11 +12,13 @@ constexpr IntegerTable make_integer_table() {
   table.name = SX_NAME(SX_ISA);
   table.byte_gemm = kByteGemm;
   table.short_gemm = kShortGemm;
-  table.winograd = {integer_weights, integer_input, integer_output};
+  table.winograd[0] = kIntegerWinograd<TwoPixels>;
+  table.winograd[1] = kIntegerWinograd<FourPixels>;
   table.pack_depthwise = pack_depthwise;
   table.depthwise = byte_depthwise;
   table.pool = byte_pool;
   table.requantize = requantize;
+  table.quantize_planes = quantize_planes;
   table.quantize_row = quantize_row;
   table.cannot_saturate = cannot_saturate;
   return table;

@@ -43,6 +43,18 @@ SX_INLINE Words across_quarters(Words x) {
 }
 #endif
 
+#if !defined(SX_INTEGERS_512)
+__attribute__((noinline)) Vec load_slowly(const Byte* p, i64 count) {
+  Words x{};
+  for (i64 i = 0; i < lesser(count, kLanes); ++i) x[i] = p[i];
+  return to_floats(x);
+}
+
+__attribute__((noinline)) void store_slowly(Byte* p, Words x, i64 count) {
+  for (i64 i = 0; i < lesser(count, kLanes); ++i) p[i] = static_cast<Byte>(x[i]);
+}
+#endif
+
 // These three touch only the first `count` bytes.
 SX_INLINE Vec load(const Byte* p, i64 count) {
 #if defined(SX_INTEGERS_512)
@@ -55,9 +67,7 @@ SX_INLINE Vec load(const Byte* p, i64 count) {
   if (__builtin_expect(count >= kLanes, 1))
     return to_floats((Words)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i_u*)p)));
 #endif
-  Words x{};
-  for (i64 i = 0; i < lesser(count, kLanes); ++i) x[i] = p[i];
-  return to_floats(x);
+  return load_slowly(p, count);
 #endif
 }
 
@@ -78,10 +88,16 @@ SX_INLINE Shorts load_shorts(const Byte* p, i64 count) {
 #endif
 }
 
-// Saturates, and rounds halves to even. A NaN gives 0.
-SX_INLINE void store(Byte* p, Vec v, i64 count) {
+SX_INLINE Vec within_bytes(Vec v) {
   v = v > Vec{} ? v : Vec{};
-  v = v < splat(255) ? v : splat(255);
+  return v < splat(255) ? v : splat(255);
+}
+
+// These saturate, and round halves to even. A NaN gives 0.
+SX_INLINE Words rounded_bytes(Vec v) { return (Words)(within_bytes(v) + 0x1p23f) & 0xff; }
+
+SX_INLINE void store(Byte* p, Vec v, i64 count) {
+  v = within_bytes(v);
 #if defined(SX_INTEGERS_512)
   const __m512i whole = _mm512_maskz_cvtps_epi32(0xffff, v);
   if (__builtin_expect(count >= kLanes, 1))
@@ -96,8 +112,7 @@ SX_INLINE void store(Byte* p, Vec v, i64 count) {
     return _mm_storel_epi64((__m128i_u*)p, _mm_packus_epi16(shorts, shorts));
   }
 #endif
-  const Words whole = (Words)(v + 0x1p23f);  // its low bits are now the integer
-  for (i64 i = 0; i < lesser(count, kLanes); ++i) p[i] = static_cast<Byte>(whole[i]);
+  store_slowly(p, (Words)(v + 0x1p23f), count);  // whose low bits are the integer
 #endif
 }
 

@@ -174,7 +174,6 @@ class Crew::Helpers {
 
   void release() {
     --active_crews;
-    own.rest();
     const std::lock_guard<std::mutex> lock(mutex_);
     next_ = std::exchange(idle_, this);
   }
@@ -227,12 +226,15 @@ int width_for(double nanoseconds, i64 tasks, int threads) {
       std::max(1.0, std::min({worthwhile, static_cast<double>(tasks), double{1} * threads})));
 }
 
-Crew::Crew(int threads) : threads_(std::min(threads, Board::kMaxWidth)) {
+Crew::Crew(int threads, bool linger)
+    : threads_(std::min(threads, Board::kMaxWidth)), linger_(linger) {
   if (threads_ > 1) helpers_ = Helpers::hire();
 }
 
 Crew::~Crew() {
-  if (helpers_) helpers_->release();
+  if (!helpers_) return;
+  if (!linger_) helpers_->own.rest();
+  helpers_->release();
 }
 
 void Crew::run(Job job) {

@@ -41,7 +41,8 @@ int width_for(double nanoseconds, i64 tasks, int threads);
 // The calling thread and its helpers, for as long as this object lives.
 class Crew {
  public:
-  explicit Crew(int threads);
+  // Helpers that `linger` stay awake a moment longer, for a caller that may come straight back.
+  explicit Crew(int threads, bool linger = false);
   ~Crew();
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
@@ -66,6 +67,7 @@ class Crew {
   class Helpers;
 
   int threads_;
+  bool linger_;
   Helpers* helpers_ = nullptr;
   Board* openmp_board_ = nullptr;
 };

@@ -71,7 +71,7 @@ void Program::run(const Call& call, char* arena, double* seconds) const {
   std::optional<MemoryCheck> check;
   if (MemoryCheck::enabled()) check.emplace(*this, call, arena);
   const FlushDenormals flush;
-  Crew crew(threads);
+  Crew crew(threads, !call.beside_openmp);
   Cursor at(operations);
   // One stretch, of primitives or of our own operations.
   const auto perform = [&](bool primitives) {

@@ -27,7 +27,7 @@ def run_tester(tmp_path_factory):
 
 def kernels_in_table(source):
     table = (ROOT / "lib_src/kernels" / source).read_text()
-    return set(re.findall(r"table\.(\w+) =", table)) - {"name"}
+    return set(re.findall(r"table\.(\w+)(?:\[\d\])? =", table)) - {"name"}
 
 
 def test_every_kernel_of_the_library(run_tester):

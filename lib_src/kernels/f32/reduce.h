@@ -61,7 +61,12 @@ Vec fold(const float* src, i64 count, i64 stride, i64 lanes, F combine) {
                    fold(src + half * stride, count - half, stride, lanes, combine));
   }
   Vec total = load(src, lanes);
-  for (i64 i = 1; i < count; ++i) total = combine(total, load(src + i * stride, lanes));
+  i64 i = 1;
+  for (; i + 4 <= count; i += 4) {  // only one step in four waits for the total
+    const auto at = [&](int k) SX_LAMBDA { return load(src + (i + k) * stride, lanes); };
+    total = combine(total, combine(combine(at(0), at(1)), combine(at(2), at(3))));
+  }
+  for (; i < count; ++i) total = combine(total, load(src + i * stride, lanes));
   return total;
 }
 

@@ -20,6 +20,16 @@ struct IntegerRows {
   i64 segments;
 };
 
+// The commonest `Requantize`, from sums to bytes, which a kernel does while they are in registers.
+struct Rounding {
+  std::uint8_t* to = nullptr;
+  i64 stride = 0;
+  const float *scale = nullptr, *bias = nullptr;
+  const std::uint8_t* addend = nullptr;
+  i64 addend_stride = 0;
+  const float* addend_scale = nullptr;
+};
+
 // c = a b, where b is one packed panel. Whole `col_step`s of c are written.
 struct IntegerGemm {
   IntegerRows a;
@@ -28,6 +38,7 @@ struct IntegerGemm {
   std::int32_t* c;
   const char* next = nullptr;  // to fetch into the cache meanwhile
   i64 next_bytes = 0;
+  Rounding rounding = {};  // in place of c, for products of bytes
 };
 
 struct IntegerProduct {
@@ -68,10 +79,11 @@ struct ByteDepthwise {
   const std::uint8_t* const* rows;  // one for each row of the filter; null in the padding
   const std::uint8_t* padding;      // one pixel
   i64 in_width, in_stride, channels;
-  i64 first, count;  // of the output's pixels
-  float* sums;       // `tap_stride` apart, for whole groups of `kDepthwisePixels`
+  i64 first, count;        // of the output's pixels
+  float* sums;             // `tap_stride` apart, for whole groups of `kDepthwisePixels`
+  Rounding rounding = {};  // takes the result, for which `sums` is then only room
 };
-constexpr i64 kDepthwisePixels = 7, kMaxDepthwiseTaps = 128;
+constexpr i64 kDepthwisePixels = 7, kMaxDepthwiseTaps = 128, kMostPlanes = 4;
 
 // A pooling whose `src` and `dst` are these. A byte of `zero` stands for 0.
 struct BytePool {
@@ -81,16 +93,19 @@ struct BytePool {
   const float* zero;
 };
 
-// Winograd's F(2x2, 3x3) is exact in integers: bytes and weights fit 16 bits at its 16 points.
+// Winograd's F(2x2, 3x3) and F(4x4, 3x3) are exact in integers: bytes and weights fit 16 bits at
+// their points. The second gives 26 bits of each sum.
+constexpr i64 kLargestWinogradSum = (1 << 25) - 1;
 struct IntegerWinograd {
+  i64 tile;
   // From 3x3 taps to points, each `count` long.
   void (*weights)(const std::int8_t* taps, i64 count, std::int16_t* points, i64 point_stride);
-  // 4x4 pixels. Each point is written in whole 64 bytes.
+  // A square of tile + 2 pixels. Each point is written in whole 64 bytes.
   void (*input)(const std::uint8_t* corner, i64 row_stride, i64 pixel_stride, i64 channels,
                 std::int16_t* points, i64 point_stride);
-  // One panel's sums for 2x2 pixels, less those that are null.
-  void (*output)(const std::int32_t* points, i64 point_stride, i64 cols,
-                 std::int32_t* const* pixels);
+  // One panel's sums for a tile, whose pixels lie `kIntegerPanel` apart in a row.
+  void (*output)(const std::int32_t* points, i64 point_stride, i64 cols, std::int32_t* sums,
+                 i64 row_stride);
 };
 
 struct IntegerTable {
@@ -98,12 +113,15 @@ struct IntegerTable {
   // Unsigned bytes by signed ones, first added four at a time in 16 bits: see `cannot_saturate`.
   IntegerProduct byte_gemm;
   IntegerProduct short_gemm;
-  IntegerWinograd winograd;
+  IntegerWinograd winograd[2];
   // From [channel][tap], into taps + width rows of `tap_stride` zeroed floats.
   void (*pack_depthwise)(const std::int8_t*, i64 channels, const DepthwiseRow::Filter&, float*);
   void (*depthwise)(const ByteDepthwise&);
   void (*pool)(const BytePool&);
   void (*requantize)(const Requantize&);
+  // data * scale + bias, from up to `kMostPlanes` runs of floats to pixels of that many bytes.
+  void (*quantize_planes)(const float* data, i64 plane_stride, i64 planes, i64 count,
+                          const float* scale, const float* bias, std::uint8_t* pixels);
   // Spreads a row over the bytes. Its scale is NaN if it holds a NaN or an infinity.
   RowCode (*quantize_row)(const float* row, i64 count, std::uint8_t* bytes);
   // Whether, in each 8 weights, those at 0, 1, 4, 5 and those at 2, 3, 6, 7 have positive parts

@@ -1,8 +1,7 @@
 // Exact matrix products of bytes, and of 16-bit numbers.
 #pragma once
 
-#include "kernels/i8/api.h"
-#include "kernels/simd_integers.h"
+#include "kernels/i8/requantize.h"
 
 namespace sx::kernels {
 namespace {
@@ -53,8 +52,17 @@ struct Fetching {
   i64 step;
 };
 
+// Where a strip's sums go.
+struct Target {
+  std::int32_t* c;
+  Rounding rounding;
+  i64 col, cols;
+};
+
+constexpr int kBytesAhead = 2048;
+
 template <class Products, int Height, int Vectors>
-SX_INLINE void integer_tile(const IntegerRows& a, i64 row, const char* b, std::int32_t* c,
+SX_INLINE void integer_tile(const IntegerRows& a, i64 row, const char* b, const Target& target,
                             Fetching& fetching) {
   constexpr int kWordRow = Vectors * kLanes * 4;
   Words sums[Height][Vectors] = {};
@@ -67,6 +75,10 @@ SX_INLINE void integer_tile(const IntegerRows& a, i64 row, const char* b, std::i
     do {
       __builtin_prefetch(fetching.next, 0, 2);
       fetching.next += fetching.step;
+      if constexpr (Height == 1) {  // it waits for nothing but its weights
+        SX_UNROLL
+        for (int at = 0; at < 2 * kWordRow; at += 64) __builtin_prefetch(b + kBytesAhead + at);
+      }
       SX_UNROLL
       for (int at = 0; at < kDepthStep; at += 4 * kWords, b += kWords * kWordRow) {
         Words weights[Vectors][kWords], inputs[kWords];
@@ -83,23 +95,33 @@ SX_INLINE void integer_tile(const IntegerRows& a, i64 row, const char* b, std::i
       }
     } while ((k += kDepthStep) < end);
   }
+  if (std::is_same_v<Products, ByteProducts> && target.rounding.to) {
+    SX_UNROLL
+    for (int r = 0; r < Height; ++r) {
+      Vec x[Vectors];
+      SX_UNROLL
+      for (int v = 0; v < Vectors; ++v) x[v] = to_floats(sums[r][v]);
+      round_sums(target.rounding, row + r, target.col, target.cols, x);
+    }
+    return;
+  }
   SX_UNROLL
   for (int r = 0; r < Height; ++r) {
     SX_UNROLL
     for (int v = 0; v < Vectors; ++v)
-      store_as(c + (row + r) * kIntegerPanel + v * kLanes, sums[r][v]);
+      store_as(target.c + (row + r) * kIntegerPanel + target.col + v * kLanes, sums[r][v]);
   }
 }
 
 template <class Products, int Vectors = kStripVectors>
-void integer_strip(const IntegerRows& rows, const char* b, i64 cols, std::int32_t* c,
-                   Fetching fetching) {
+void integer_strip(const IntegerRows& rows, const char* b, const Target& given, Fetching fetching) {
   if constexpr (Vectors > 1) {
-    if (cols <= (Vectors - 1) * kLanes)
-      return integer_strip<Products, Vectors - 1>(rows, b, cols, c, fetching);
+    if (given.cols <= (Vectors - 1) * kLanes)
+      return integer_strip<Products, Vectors - 1>(rows, b, given, fetching);
   }
   constexpr int kHeight = tile_height(Vectors);
   const IntegerRows a = rows;
+  const Target c = given;  // copies, which no store can change
   i64 row = 0;
   for (; row + kHeight <= a.count; row += kHeight)
     integer_tile<Products, kHeight, Vectors>(a, row, b, c, fetching);
@@ -115,7 +137,7 @@ void integer_gemm(const IntegerGemm& g) {
   const i64 share = g.next && rounds ? g.next_bytes / strips : 0;
   const i64 step = share ? lesser(64, share / rounds + 1) : 0;
   for (i64 col = 0, strip = 0; col < g.cols; col += kStrip, ++strip) {
-    integer_strip<Products>(g.a, g.b + col * bytes, g.cols - col, g.c + col,
+    integer_strip<Products>(g.a, g.b + col * bytes, {g.c, g.rounding, col, g.cols - col},
                             {share ? g.next + strip * share : g.b, step});
   }
 }

@@ -14,6 +14,27 @@ SX_INLINE void store(float* p, const Vec (&v)[4]) {
   for (int i = 0; i < 4; ++i) store(p + i * kLanes, v[i]);
 }
 
+// Some vectors of one row. Only the last may be short.
+template <int Vectors>
+SX_INLINE void round_sums(const Rounding& r, i64 row, i64 col, i64 count, Vec (&x)[Vectors]) {
+  const auto lanes = [&](int v) SX_LAMBDA { return v + 1 < Vectors ? kLanes : count - v * kLanes; };
+  SX_UNROLL
+  for (int v = 0; v < Vectors; ++v)
+    x[v] = x[v] * load(r.scale + col + v * kLanes) + load(r.bias + col + v * kLanes);
+  if (r.addend) {
+    const Byte* const addend = r.addend + row * r.addend_stride + col;
+    SX_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      x[v] += load(addend + v * kLanes, lanes(v)) * load(r.addend_scale + col + v * kLanes);
+  }
+  Byte* const to = r.to + row * r.stride + col;
+  if constexpr (Vectors == 4) {
+    if (count >= 4 * kLanes) return store(to, x);
+  }
+  SX_UNROLL
+  for (int v = 0; v < Vectors; ++v) store(to + v * kLanes, x[v], lanes(v));
+}
+
 // What is done to a row beside scaling it.
 enum class Extra { nothing, float_addend, byte_addend, code };
 
@@ -83,6 +104,31 @@ void requantize(const Requantize& r) {
   if (r.codes) return requantize_rows<std::int32_t, float, Extra::code>(r);
   if (r.from.dtype == kInt32) return requantize_from<std::int32_t>(r);
   r.from.dtype == kUint8 ? requantize_from<Byte>(r) : requantize_from<float>(r);
+}
+
+void quantize_planes(const float* data, i64 plane_stride, i64 planes, i64 count, const float* scale,
+                     const float* bias, Byte* pixels) {
+  constexpr i64 kRun = 16 * kLanes;
+  std::uint32_t words[kRun];
+  for (i64 first = 0; first < count; first += kRun) {
+    const i64 run = lesser(kRun, count - first);
+    for (i64 i = 0; i < run; i += kLanes) {
+      Words joined{};
+      for (i64 plane = planes - 1; plane >= 0; --plane) {
+        const Vec x = load(data + plane * plane_stride + first + i, run - i);
+        joined = joined << 8 | rounded_bytes(x * scale[plane] + bias[plane]);
+      }
+      store_as(words + i, joined);
+    }
+    // Each pixel's spare bytes are overwritten by the next.
+    i64 i = 0;
+    for (const i64 whole = run - 4 / planes; i < whole; ++i, pixels += planes)
+      store_as(pixels, words[i]);
+    for (; i < run; ++i) {
+      for (i64 plane = 0; plane < planes; ++plane)
+        *pixels++ = static_cast<Byte>(words[i] >> 8 * plane);
+    }
+  }
 }
 
 RowCode quantize_row(const float* row, i64 count, Byte* bytes) {

@@ -2,8 +2,7 @@
 // without VNNI, take fewer instructions than integers would.
 #pragma once
 
-#include "kernels/i8/api.h"
-#include "kernels/simd_integers.h"
+#include "kernels/i8/requantize.h"
 
 namespace sx::kernels {
 namespace {
@@ -62,6 +61,16 @@ void depthwise_pixels(const ByteDepthwise& arguments) {
     if (c < d.channels)
       depthwise_vector<Width, Stride>(pixels, runs, f.weights, f.tap_stride, c, d.channels - c, to);
   }
+  if (const Rounding& r = d.rounding; r.to) {
+    requantize({d.count,
+                d.channels,
+                {d.sums, f.tap_stride},
+                {r.to, r.stride, kUint8},
+                r.scale,
+                r.bias,
+                {const_cast<Byte*>(r.addend), r.addend_stride, kUint8},
+                r.addend_scale});
+  }
 }
 
 #if defined(SX_DOT_PRODUCTS)
@@ -104,13 +113,20 @@ void depthwise_dots(const ByteDepthwise& arguments, i64 channel) {
       SX_UNROLL
       for (int v = 0; v < Vectors; ++v) window[k][v] = window[k + Stride][v];
     }
+    Vec sums[Vectors];
     SX_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       Words sum{};
       SX_UNROLL
       for (int k = 0; k < 3; ++k) add_byte_dots(sum, window[k][v], weights[k][v]);
-      store(to + v * kLanes, to_floats(sum));
+      sums[v] = to_floats(sum);
     }
+    if (d.rounding.to) {
+      round_sums(d.rounding, x, channel, count, sums);
+      continue;
+    }
+    SX_UNROLL
+    for (int v = 0; v < Vectors; ++v) store(to + v * kLanes, sums[v]);
   }
 }
 #endif

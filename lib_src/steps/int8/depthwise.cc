@@ -58,8 +58,10 @@ Tensor build_integer_depthwise(Builder& builder, const IntegerLayer& layer) {
           frame.scratch()};
       for (; pixels.first < width; pixels.first += piece) {
         pixels.count = std::min(piece, width - pixels.first);
-        integer_kernels().depthwise(pixels);
         const i64 first = row * width + pixels.first;
+        pixels.rounding = finisher.rounding(frame, first, channels.begin);
+        integer_kernels().depthwise(pixels);
+        if (pixels.rounding.to) continue;
         finisher.apply(frame, {pixels.sums, stride}, {first, first + pixels.count}, channels);
       }
     });

@@ -125,15 +125,17 @@ class IntegerProduct {
       for (i64 piece = 0; piece < pieces; ++piece) {
         const i64 first = piece * kRowsAtOnce, ahead = next.bytes / pieces;
         const i64 count = piece + 1 < pieces ? kRowsAtOnce : rows.size() - first;
+        const Range own{rows.begin + first, rows.begin + first + count};
+        const kernels::Rounding rounding = finisher_.rounding(frame, own.begin, panel.cols.begin);
         integer_kernels().byte_gemm.run({{input + panel.input_offset, count, depth_ / segments,
                                           offsets + first, segments_.data(), segments},
                                          weights + panel.offset,
                                          panel.cols.size(),
                                          sums,
                                          weights + next.offset + piece * ahead,
-                                         ahead});
-        finisher_.apply(frame, {sums, kIntegerPanel, kInt32},
-                        {rows.begin + first, rows.begin + first + count}, panel.cols);
+                                         ahead,
+                                         rounding});
+        if (!rounding.to) finisher_.apply(frame, {sums, kIntegerPanel, kInt32}, own, panel.cols);
       }
     }
   }

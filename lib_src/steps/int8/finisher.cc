@@ -56,6 +56,19 @@ void Finisher::declare(Operation& operation) const {
   if (addend_.type == result.type) operation.in_place(addend_, result);
 }
 
+kernels::Rounding Finisher::rounding(const Frame& frame, i64 row, i64 col) const {
+  if (result.type.dtype != kUint8 || !chain_.empty()) return {};
+  if (addend_.place && addend_.type.dtype != kUint8) return {};
+  const float* const vectors = frame.read(vectors_) + col;
+  return {frame.write<std::uint8_t>(result) + row * stride_ + col,
+          stride_,
+          vectors + kScale * padded_,
+          vectors + kBias * padded_,
+          addend_.place ? frame.read<std::uint8_t>(addend_) + row * addend_stride_ + col : nullptr,
+          addend_stride_,
+          vectors + kAddendScale * padded_};
+}
+
 void Finisher::apply(const Frame& frame, kernels::Elements sums, Range rows, Range cols) const {
   const auto block = [&](const char* data, const Tensor& tensor, i64 stride) {
     const i64 offset = (rows.begin * stride + cols.begin) * tensor.element_bytes();

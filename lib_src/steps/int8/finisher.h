@@ -17,7 +17,8 @@ class Finisher {
   // After the operations: applies the functions that did not fit a block.
   Tensor finished(Builder& builder) const { return apply_links(builder, result, rest_); }
 
-  // For a kernel that finishes its own sums.
+  // For a kernel that finishes its own sums. The rounding has no target where it cannot.
+  kernels::Rounding rounding(const Frame& frame, i64 row, i64 col) const;
   bool only_scales() const { return !addend_.place && !codes_ && chain_.empty() && !clamps_; }
   Place scales() const { return vector(kScale); }
   Place biases() const { return vector(kBias); }

@@ -55,14 +55,18 @@ constexpr AlgorithmFor<IntegerLayer> kAlgorithms[] = {
     {"onednn", suits_onednn, nullptr, build_integer_onednn},
     {"direct", integer_direct_applies, integer_direct_cost, build_integer_direct},
     {"depthwise", is_depthwise, only_choice, build_integer_depthwise},
-    {"winograd2", integer_winograd_applies, integer_winograd_cost, build_integer_winograd},
+    {"winograd2", with<integer_winograd_applies, 2>, with<integer_winograd_cost, 2>,
+     with<build_integer_winograd, 2>},
+    {"winograd4", with<integer_winograd_applies, 4>, with<integer_winograd_cost, 4>,
+     with<build_integer_winograd, 4>},
 };
 
 Tensor build_integer_layer(const Step& step, Builder& builder) {
-  const IntegerLayer layer =
+  IntegerLayer layer =
       read_integer_layer(step, builder.dims(step.input(kData)), builder.dims(step.input(kWeight)));
   for (int value : {layer.weight, layer.bias, layer.scale, layer.zero, layer.addend_scale})
     require(builder.is_constant(value), "its weights are not constant");
+  layer.has_small_sums = has_small_sums(builder, layer);
   const std::string key = "int8 " + tuning_key(layer, builder.threads());
   std::vector<std::string> names = wished_algorithms(builder.request, key);
   if (onednn_has_better_integers()) names.push_back(kAlgorithms[0].name);

@@ -12,7 +12,8 @@ namespace sx {
 struct IntegerLayer : Layer {
   int zero = kAbsent;  // for each input channel, the byte to pad with; else 0
   int addend = kAbsent, addend_scale = kAbsent;
-  bool gives_bytes = false;  // `post` then comes before the rounding
+  bool gives_bytes = false;     // `post` then comes before the rounding
+  bool has_small_sums = false;  // no input takes one beyond `kLargestWinogradSum`
 
   bool is_dense() const { return axes() == 0; }
   bool is_depthwise() const { return groups > 1 && depthwise() && axes() == 2; }
@@ -65,9 +66,10 @@ bool integer_direct_applies(const Builder&, const IntegerLayer&);
 double integer_direct_cost(const IntegerLayer&);
 Tensor build_integer_direct(Builder&, const IntegerLayer&);
 
-bool integer_winograd_applies(const Builder&, const IntegerLayer&);
-double integer_winograd_cost(const IntegerLayer&);
-Tensor build_integer_winograd(Builder&, const IntegerLayer&);
+bool integer_winograd_applies(const Builder&, const IntegerLayer&, i64 tile);
+double integer_winograd_cost(const IntegerLayer&, i64 tile);
+Tensor build_integer_winograd(Builder&, const IntegerLayer&, i64 tile);
+bool has_small_sums(Builder&, const IntegerLayer&);
 
 Tensor build_integer_depthwise(Builder&, const IntegerLayer&);
 Tensor build_integer_onednn(Builder&, const IntegerLayer&);

@@ -1,5 +1,6 @@
 // data * scale + bias, channel by channel, from floats or bytes to either.
 #include "steps/int8/layer.h"
+#include "steps/layers/grid.h"
 #include "steps/layers/packing.h"
 
 namespace sx {
@@ -14,6 +15,26 @@ Dims rescaled_shape(const Step&, const Inputs& inputs) {
   return dims;
 }
 
+// An image's few channels become pixels of bytes in one pass.
+Tensor quantized_planes(Builder& builder, const Tensor& input, Place vectors, i64 padded) {
+  constexpr i64 kRun = 1024;
+  const Tensor result = builder.dense_result(channels_last(input.rank()), {kUint8});
+  const i64 planes = input.dims[1], pixels = input.strides[1], runs = divide_up(pixels, kRun);
+  Operation operation("quantize planes");
+  operation.tasks(input.dims[0] * runs).cost(0.25 * elements(input.dims));
+  builder.emit(operation.reads(input, vectors).writes(result), [=](const Frame& frame,
+                                                                   Range tasks) {
+    each_run(tasks, runs, [&](i64 image, Range some) {
+      const i64 first = some.begin * kRun, start = image * planes * pixels;
+      integer_kernels().quantize_planes(frame.read(input) + start + first, pixels, planes,
+                                        std::min(some.end * kRun, pixels) - first,
+                                        frame.read(vectors), frame.read(vectors) + padded,
+                                        frame.write<std::uint8_t>(result) + start + first * planes);
+    });
+  });
+  return result;
+}
+
 Tensor build_rescaled(const Step& step, Builder& builder) {
   const Dims& dims = builder.dims(step.value);
   const Order order = channels_last(static_cast<i64>(dims.size()));
@@ -26,6 +47,11 @@ Tensor build_rescaled(const Step& step, Builder& builder) {
       std::copy(values.begin(), values.end(), packed + (input - 1) * padded);
     }
   });
+  if (const Tensor stored = builder.stored(step.input(0));
+      cols > 1 && cols <= kernels::kMostPlanes && stored.type.dtype == kFloat32 &&
+      builder.type(step.value).dtype == kUint8 && elements(dims) > dims[0] * cols &&
+      is_dense(stored, plain_order(stored.rank())))
+    return quantized_planes(builder, stored, vectors, padded);
   const Tensor input = builder.rows(step.input(0), order);
   const Tensor result = builder.result(order, builder.type(step.value));
   const i64 from = *row_stride(input, order), to = *row_stride(result, order);

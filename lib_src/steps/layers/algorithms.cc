@@ -7,12 +7,6 @@ namespace {
 
 using Algorithm = AlgorithmFor<Layer>;
 
-// A function with its last argument fixed.
-template <auto Function, auto Last, class... Arguments>
-auto with(Arguments... arguments) {
-  return Function(arguments..., Last);
-}
-
 // Of two that cost the same, the earlier is taken.
 constexpr Algorithm kAlgorithms[] = {
     {"onednn", with<onednn_applies, false>, nullptr, with<build_onednn, false>},

@@ -20,6 +20,12 @@ struct AlgorithmFor {
   Tensor (*build)(Builder&, const Layer&);
 };
 
+// A function with its last argument fixed.
+template <auto Function, auto Last, class... Arguments>
+auto with(Arguments... arguments) {
+  return Function(arguments..., Last);
+}
+
 std::vector<std::string> algorithm_names();
 // Tuning files are keyed by this text, so it never changes.
 std::string tuning_key(const Layer& layer, int threads);

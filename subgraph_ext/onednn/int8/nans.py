@@ -35,7 +35,10 @@ def passing_nans(program: Program, prober: Prober) -> Program:
             marked, axis = (by_item, 0) if {source, output} <= batched else (in_all, None)
             step = make(Map(), [step], post=[Link("add", operand=marked[source], axis=axis)])
         outputs.append(step)
-    return Program(outputs)
+    passing = Program(outputs)
+    # The inputs are looked at first, while they are in cache.
+    passing.steps = Program([*filter(passing.readers.get, by_item.values()), *outputs]).steps
+    return passing
 
 
 def _lost(program: Program, prober: Prober) -> list[frozenset[Step]]:

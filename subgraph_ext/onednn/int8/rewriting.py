@@ -68,6 +68,8 @@ class Rewriting:
                 want(
                     step.inputs[0], codes.OWN if is_depthwise(step, survey.values[weight]) else own
                 )
+                if (addend := survey.addend_of(step)) and keeps_codes(addend):
+                    want(addend, codes.OWN)
             elif step in wanted and keeps_codes(step):
                 for source in step.inputs:
                     want(source, wanted[step])

@@ -52,6 +52,37 @@ Weights bounded_weights(i64 count) {
   return weights;
 }
 
+void expect_byte(Byte actual, double wanted) {
+  const double saturated = std::isnan(wanted) ? 0 : std::clamp(wanted, 0.0, 255.0);
+  expect(std::fabs(actual - saturated) <= 0.501, "a byte is not the nearest");
+}
+
+// A kernel's sums as bytes, perhaps with an addend.
+class Rounded {
+ public:
+  Rounded(i64 rows, i64 cols)
+      : cols_(cols), to_(rows * cols), addend_(rows * cols), vectors_(3, round_up(cols, 16)) {
+    addend_.randomize(0, 255), vectors_.randomize();
+    for (i64 col = 0; col < cols; ++col) vector(0)[col] /= 256, vector(1)[col] *= 100;
+    rounding = {to_.data, cols,     vector(0), vector(1), pick(2) ? addend_.data : nullptr,
+                cols,     vector(2)};
+  }
+  void check(i64 at, i64 sum) const {
+    const i64 col = at % cols_;
+    const double added = rounding.addend ? 1.0 * addend_[at] * vector(2)[col] : 0;
+    expect_byte(to_[at], 1.0 * sum * vector(0)[col] + vector(1)[col] + added);
+  }
+
+  Rounding rounding;
+
+ private:
+  float* vector(i64 row) const { return vectors_.data + row * vectors_.stride; }
+
+  i64 cols_;
+  Guarded<Byte> to_, addend_;
+  Matrix vectors_;
+};
+
 void test_limit(const IntegerTable& table) {
   start_case("cannot_saturate", "at and past the limit");
   Weights weights = bounded_weights(64);
@@ -82,8 +113,15 @@ void test_product(const IntegerProduct& product, const char* name, i64 rows, i64
   const Guarded<std::int32_t> sums((rows - 1) * kIntegerPanel + padded);
   product.pack(weights.data(), cols, segments * bytes, panel.data);
   const auto* const data = reinterpret_cast<const Byte*>(input.data);
-  product.run(
-      {{data, rows, bytes, offsets.data(), starts.data(), segments}, panel.data, cols, sums.data});
+  IntegerGemm gemm{
+      {data, rows, bytes, offsets.data(), starts.data(), segments}, panel.data, cols, sums.data};
+  const Rounded rounded(rows, cols);
+  if (sizeof(Input) == 1) {
+    IntegerGemm rounding = gemm;
+    rounding.rounding = rounded.rounding;
+    product.run(rounding);
+  }
+  product.run(gemm);
   for (i64 at = 0; at < rows * cols; ++at) {
     const i64 row = at / cols, col = at % cols;
     i64 sum = 0;
@@ -91,34 +129,44 @@ void test_product(const IntegerProduct& product, const char* name, i64 rows, i64
       sum += input[(offsets[row] + starts[k / run]) / sizeof(Input) + k % run] *
              weights[col * depth + k];
     expect(sums[row * kIntegerPanel + col] == sum, "a sum differs");
+    if (sizeof(Input) == 1) rounded.check(at, sum);
   }
 }
 
-// The three transforms, round a scalar product, give a plain convolution of one tile.
+// The three transforms, round a scalar product, give a plain convolution of one tile. Repeating
+// the product stands for many input channels, and takes the sums to the edge of what is exact.
 void test_winograd(const IntegerWinograd& winograd, i64 channels) {
-  start_case("winograd", "%ld channels", channels);
-  const i64 stride = round_up(channels, 32);
-  const Guarded<Byte> pixels(16 * channels);
+  const i64 tile = winograd.tile, side = tile + 2, points = side * side;
+  start_case("winograd", "%ld channels, tiles of %ld", channels, tile);
+  const i64 stride = round_up(channels, 32), row_stride = (tile + 1) * kIntegerPanel;
+  const i64 cols = std::min(channels, kIntegerPanel),
+            repeats = kLargestWinogradSum / (9 * 255 * 128);
+  const Guarded<Byte> pixels(points * channels);
   const Guarded<std::int8_t> taps(9 * channels);
-  const Guarded<std::int16_t> inputs(16 * stride), weights(16 * channels);
-  const Guarded<std::int32_t> products(16 * stride), sums(4 * stride);
+  const Guarded<std::int16_t> inputs(points * stride), weights(points * channels);
+  const Guarded<std::int32_t> products(points * stride), sums(tile * row_stride);
   pixels.randomize(0, 255), taps.randomize(-128, 127);
+  for (i64 at = 0; at < points * channels; at += channels)
+    pixels[at] = 255 * (channels % 2 || pick(2));
+  for (i64 at = 0; at < 9 * channels; at += channels) taps[at] = channels % 3 ? -128 : 127;
   winograd.weights(taps.data, channels, weights.data, channels);
-  winograd.input(pixels.data, 4 * channels, channels, channels, inputs.data, stride);
-  for (i64 at = 0; at < 16 * channels; ++at) {
+  winograd.input(pixels.data, side * channels, channels, channels, inputs.data, stride);
+  for (i64 at = 0; at < points * channels; ++at) {
     const i64 place = at / channels * stride + at % channels;
-    products[place] = inputs[place] * weights[at];
+    products[place] = static_cast<std::int32_t>(repeats * inputs[place] * weights[at]);
   }
-  std::int32_t* results[4];
-  for (int i = 0; i < 4; ++i) results[i] = pick(4) ? &sums[i * stride] : nullptr;
-  winograd.output(products.data, stride, channels, results);
-  for (i64 at = 0; at < 4 * channels; ++at) {
-    const i64 i = at / channels, c = at % channels;
-    i64 sum = 0;
-    for (i64 tap = 0; tap < 9; ++tap)
-      sum += pixels[((i / 2 + tap / 3) * 4 + i % 2 + tap % 3) * channels + c] *
-             taps[tap * channels + c];
-    expect(!results[i] || results[i][c] == sum, "a sum differs");
+  for (i64 first = 0; first < channels; first += cols) {
+    const i64 count = std::min(cols, channels - first);
+    winograd.output(&products[first], stride, count, sums.data, row_stride);
+    for (i64 at = 0; at < tile * tile * count; ++at) {
+      const i64 y = at / count / tile, x = at / count % tile, c = first + at % count;
+      i64 sum = 0;
+      for (i64 tap = 0; tap < 9; ++tap)
+        sum +=
+            pixels[((y + tap / 3) * side + x + tap % 3) * channels + c] * taps[tap * channels + c];
+      expect(sums[y * row_stride + x * kIntegerPanel + c - first] == repeats * sum,
+             "a sum differs");
+    }
   }
 }
 
@@ -139,8 +187,10 @@ void test_depthwise(const IntegerTable& table, i64 channels, i64 height, i64 wid
   std::vector<const Byte*> rows;
   for (i64 r = 0; r < height; ++r)
     rows.push_back(pick(5) ? &image[r * in_width * channels] : nullptr);
-  table.depthwise(
-      {filter, rows.data(), padding.data, in_width, channels, channels, first, count, sums.data});
+  const Rounded rounded(count, channels);
+  for (const Rounding& rounding : {rounded.rounding, Rounding{}})
+    table.depthwise({filter, rows.data(), padding.data, in_width, channels, channels, first, count,
+                     sums.data, rounding});
   for (i64 at = 0; at < count * channels; ++at) {
     const i64 x = at / channels, c = at % channels;
     i64 sum = 0;
@@ -150,12 +200,8 @@ void test_depthwise(const IntegerTable& table, i64 channels, i64 height, i64 wid
       sum += (row ? row[column * channels + c] : padding[c]) * taps[c * height * width + tap];
     }
     expect(sums[x * tap_stride + c] == static_cast<float>(sum), "a sum differs");
+    rounded.check(at, sum);
   }
-}
-
-void expect_byte(Byte actual, double wanted) {
-  const double saturated = std::isnan(wanted) ? 0 : std::clamp(wanted, 0.0, 255.0);
-  expect(std::fabs(actual - saturated) <= 0.501, "a byte is not the nearest");
 }
 
 void test_pool(const IntegerTable& table, i64 channels, bool maximum) {
@@ -236,6 +282,20 @@ void test_requantize(const IntegerTable& table, i64 rows, i64 cols) {
   }
 }
 
+void test_planes(const IntegerTable& table, i64 planes, i64 count) {
+  start_case("quantize_planes", "%ld of %ld values", planes, count);
+  const Matrix image(planes, count), scale(1, planes), bias(1, planes);
+  const Guarded<Byte> pixels(count * planes);
+  image.randomize(), scale.randomize(200), bias.randomize(100, 100);
+  table.quantize_planes(image.data, image.stride, planes, count, scale.data, bias.data,
+                        pixels.data);
+  for (i64 at = 0; at < pixels.count; ++at) {
+    const i64 plane = at % planes;
+    expect_byte(pixels[at],
+                1.0 * image.data[plane * image.stride + at / planes] * scale[plane] + bias[plane]);
+  }
+}
+
 void test_row(const IntegerTable& table, i64 count) {
   start_case("quantize_row", "%ld values", count);
   const Matrix row(1, count);
@@ -263,11 +323,12 @@ void test_integers(const IntegerTable& table) {
   for (i64 cols : {1, 3, 8, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 96, 130}) {
     for (int round = 0; round < 6; ++round) {
       test_limit(table);
-      test_winograd(table.winograd, cols);
+      for (const IntegerWinograd& winograd : table.winograd) test_winograd(winograd, cols);
       for (i64 width : {3, 5}) test_depthwise(table, cols, width, width);
       test_depthwise(table, cols, 1 + pick(5), 1 + pick(7));
       test_pool(table, cols, round % 2);
       test_row(table, cols);
+      test_planes(table, 1 + round % kMostPlanes, cols * (1 + round));
       const i64 rows = round ? round : 50;
       test_requantize<std::int32_t, Byte, Byte>(table, rows, cols);
       test_requantize<std::int32_t, float, Byte>(table, rows, cols);

@@ -240,6 +240,7 @@ class Backend(Strategy):
     exact_options: Options = {}  # those that trade speed for less rounding
     takes_loops = False  # a `_foreach` is offered whole first, and its body only if it is left
     reads_subgraph = True  # False lets a node be run with an outline in its subgraph's place
+    takes_fused: Collection[str] = ()  # operators with a body that are offered like any other
 
     def validate(self, graph: Graph, options: Options) -> None:
         """Raises for options that contradict each other or the model, before any work is done."""

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import mxnet as mx
 import numpy as np
 
+from subgraph_ext.api.model import as_model
 from subgraph_ext.host import runtime
 from subgraph_ext.onednn import int8
 from subgraph_ext.tools.errors import signal_to_noise
@@ -33,3 +35,30 @@ def decibels(optimized, model):
     """Of the worst output, on the model's samples. Each 20 are a tenth of the noise."""
     ours = replace(optimized, samples=model.samples).run()
     return np.min([signal_to_noise(*pair) for pair in zip(ours, model.reference())])
+
+
+def _as_block(model):
+    """MXNet's quantization wants the one input to be called "data"."""
+    graph, (x,) = runtime.to_graph(model.symbol), model.samples.values()
+    next(node for node in graph.variables if node.name in model.inputs).name = "data"
+    symbol = runtime.to_symbol(graph, like=model.symbol)
+    params = {name: array.copy() for name, array in model.params.items()}
+    return replace(model, symbol=symbol, params=params, inputs=["data"]).block(), x.copy()
+
+
+def fused_by_mxnet(model):
+    block, x = _as_block(model)
+    block.optimize_for(x, backend="ONEDNN" if runtime.IS_V2 else "MKLDNN")
+    return as_model(block, [x])
+
+
+def quantized_by_mxnet(model, **options):
+    """Calibrated on its sample."""
+    (block, x), options = _as_block(model), {"calib_mode": "naive", "logger": None, **options}
+    if runtime.IS_V2:
+        data = mx.gluon.data.DataLoader(x, batch_size=len(x))
+        block = mx.contrib.quantization.quantize_net(block, calib_data=data, **options)
+    else:
+        data = mx.io.NDArrayIter(x, batch_size=len(x))
+        block = mx.contrib.quantization.quantize_net_v2(block, calib_data=data, **options)
+    return as_model(block, [x])

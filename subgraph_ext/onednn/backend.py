@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from .. import Backend, Compiled, Graph, Node, Option, Refusal, Region
-from . import int8, ops, running  # noqa: F401  (ops fills the table of operators)
+from . import int8, ops, quantized, running
 from .lowering import OPERATORS
 from .plan import check_support, compile_region
 from .zeros import tie_inferred_sizes
@@ -35,6 +35,7 @@ class OneDnnBackend(Backend):
     exact_options = {"winograd": False}
     takes_loops = True
     reads_subgraph = False
+    takes_fused = ops.fused.WITH_BODIES
 
     def validate(self, graph: Graph, options: Mapping[str, Any]) -> None:
         int8.validate(graph, options)
@@ -62,9 +63,13 @@ class OneDnnBackend(Backend):
                 return refusal
             return index if singly else 0
 
-        return [verdict(index, node) for index, node in enumerate(graph.nodes)]
+        verdicts = {node: verdict(index, node) for index, node in enumerate(graph.nodes)}
+        refused = {node: each for node, each in verdicts.items() if isinstance(each, Refusal)}
+        verdicts.update(quantized.refusals(graph, refused, options["freeze"]))
+        return list(verdicts.values())
 
     def review(self, region: Region, options: Mapping[str, Any]) -> bool | Refusal:
+        quantized.check_region(region)
         if _count(region.nodes) > _MAX_NODES:
             return Refusal(f"its region has more than {_MAX_NODES} nodes")
         if options["select"] != "size" or len(region.nodes) > 2:

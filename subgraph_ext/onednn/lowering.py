@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import Node, Refusal
 from .kinds import Cast, Fill, Kind, Map, Reshape, Transpose
+from .quantized import is_quantized
 from .steps import Link, Shared, Step
 
 # Attributes that change nothing at inference on a CPU.
@@ -20,6 +21,7 @@ _LIMIT = 2**31 - 1
 
 FLOAT32 = ("float32",)
 FLOAT32_OR_INTEGER = (*FLOAT32, "int32", "int64", "int8", "uint8", "bool")
+QUANTIZED = (*FLOAT32, "int8", "uint8", "int32")
 
 
 class Lowering:
@@ -91,6 +93,8 @@ class Lowering:
 
     def lower_inner(self, node: Node, inputs: list[Step]) -> list[Step]:
         """The steps for a node of this one's body."""
+        if is_quantized(node):
+            raise Refusal(f"its body holds the quantized '{node.name}'")
         return lower_node(node, inputs, self._known)
 
     def apply(self, x: Step, *links: Link) -> Step:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from .. import Compiled, Node, Ref, Region, native
-from . import int8, passes
+from . import int8, passes, quantized
+from .int8.kinds import frozen
 from .kinds import Cast, Frozen, Input
 from .lowering import lower_node
 from .steps import Program, Shared, Step
@@ -41,6 +42,8 @@ def check_support(node: Node) -> None:
 
 def compile_region(region: Region, options: Mapping[str, Any]) -> Compiled:
     values = {ref: leaf(ref, region.constants) for ref in region.inputs}
+    for ref in quantized.int8_weights(region):
+        values[ref] = frozen(ref.node.name, region.constants[ref.node.name])
     leaves = list(values.values())
     known = Shared()
     for ref in filter(convertible_inputs(region).__contains__, region.inputs):
@@ -55,7 +58,7 @@ def compile_region(region: Region, options: Mapping[str, Any]) -> Compiled:
 
     inputs = {step: ref for ref, step in zip(region.inputs, leaves) if step.is_a(Input)}
     layers: dict[str, str] = {}
-    if options["precision"] == "int8":
+    if options["precision"] == "int8" or any(map(quantized.is_quantized, region.nodes)):
         program, layers = int8.quantize(program, inputs, region, options)
     attrs, buffers = write_plan(program, list(inputs), options)
     consumed = [step.nodes[0] for step in leaves if step.is_a(Frozen)]

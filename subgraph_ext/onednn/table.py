@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .lowering import FLOAT32, FLOAT32_OR_INTEGER, OPERATORS
+from .lowering import FLOAT32, FLOAT32_OR_INTEGER, OPERATORS, QUANTIZED
 
 _INTRODUCTION = """\
 # Operators
@@ -20,7 +20,11 @@ A heavy operator is worth a region even when it stands alone.
 | Operators | Heavy | Other dtypes | Limits and notes |
 |---|---|---|---|
 """
-_DTYPES: dict[tuple[str, ...], str] = {FLOAT32: "", FLOAT32_OR_INTEGER: "integers"}
+_DTYPES: dict[tuple[str, ...], str] = {
+    FLOAT32: "",
+    FLOAT32_OR_INTEGER: "integers",
+    QUANTIZED: "quantized",
+}
 
 
 def markdown() -> str:

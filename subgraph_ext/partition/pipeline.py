@@ -89,7 +89,8 @@ class Pipeline:
                 self._enter(body)
 
     def _offers_whole(self, node: Node) -> bool:
-        return self.backend.takes_loops and node.op == "_foreach"
+        is_loop = node.op == "_foreach"
+        return self.backend.takes_loops if is_loop else node.op in self.backend.takes_fused
 
     def _annotate_body(self, body: Body) -> None:
         with body.opened():

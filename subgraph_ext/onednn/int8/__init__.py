@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ... import Backend, Graph, Node, Option, Ref, Region
+from .. import quantized
 from ..steps import Program, Step
 from . import errors, names
 from .layers import Layers
@@ -61,7 +62,8 @@ def quantize(
     program: Program, inputs: Mapping[Step, Ref], region: Region, options: Mapping[str, Any]
 ) -> tuple[Program, dict[str, str]]:
     """The new program, and the attributes that tell of its layers."""
-    survey = Survey(program, Prober(inputs, region, options), options)
+    imported = quantized.layers_among(region.nodes)
+    survey = Survey(program, Prober(inputs, region, options), options, imported)
     layers, choices, tolerance = Layers(survey), survey.choices, _TOLERANCE
     if options["max_error"] is not None and region.calibration is not None:
         choices = errors.meeting(_limit(options), survey, layers)
@@ -76,7 +78,9 @@ def quantize(
         if step in choices
     ]
     attrs = {"precisions": json.dumps(rows, separators=(",", ":"))} if rows else {}
-    if rounded:
+    if any(map(quantized.is_quantized, region.nodes)):
+        attrs["tolerance"] = str(max(tolerance, _TOLERANCE))  # MXNet's own rounding is part of it
+    elif rounded:
         attrs["tolerance"] = str(tolerance)
     return passing_nans(rewriting.program, survey.prober), attrs
 

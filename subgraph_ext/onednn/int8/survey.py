@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..ops.loops import LoopBegin, LoopEnd
 from ..ops.recurrent import Recurrent
 from ..passes.patterns import ANY, Pattern, is_conv, is_deconv, is_dense
 from ..steps import Program, Step, make
-from . import names
+from . import bounds, names
 from .codes import Statistics
 from .probes import Prober
 
@@ -63,8 +64,16 @@ def weights_of(step: Step) -> list[int]:
 
 
 class Survey:
-    def __init__(self, program: Program, prober: Prober, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        prober: Prober,
+        options: Mapping[str, Any],
+        quantized: Collection[str],
+    ) -> None:
+        """`quantized` names the layers that came to us as int8."""
         _set_apart_prologues(program)
+        self._quantized = quantized
         self.program, self.prober = program, prober
         self.steps = [step for step in program.steps if not (step.constant or step.is_a(Input))]
         self.readers: dict[Step, list[Step]] = defaultdict(list)
@@ -112,7 +121,7 @@ class Survey:
         """Whether it scales and shifts each channel, and then perhaps clips."""
         if not step.is_a(Map) or step.constant or not step.post:
             return False
-        links = step.post[:-1] if step.post[-1].fn == "clip" else step.post
+        links = dropwhile(lambda link: link.fn == "clip", reversed(step.post))
         return all(
             link.fn in ("add", "sub", "mul")
             and link.by_channel()
@@ -143,6 +152,9 @@ class Survey:
         return (shape[0], attrs.channels, *sizes)
 
     def _choose(self, step: Step, options: Mapping[str, Any]) -> Choice:
+        came_as_int8 = any(name in self._quantized for name in step.nodes[:1])
+        if options["precision"] != INT8 and not came_as_int8:
+            return Choice(FLOAT32, "the model has it in float32")
         needed = step.inputs[1:2] if step.is_a(Recurrent) else step.inputs[1:]
         constants = [each for each in needed if each]
         if not self._frozen.issuperset(constants):
@@ -166,7 +178,7 @@ class Survey:
                 if small
                 else Choice(INT8)
             )
-        if not is_dense(step) and self.prober.calibration is None:
+        if not (is_dense(step) or came_as_int8) and self.prober.calibration is None:
             return Choice(FLOAT32, "a convolution needs calibration")
         if weight[0].size > _MAX_DEPTH:
             return Choice(INT8_WEIGHTS, "its sums could overflow")
@@ -187,8 +199,6 @@ class Survey:
         return Choice(INT8)
 
     def _calibrate(self) -> None:
-        if self.prober.calibration is None:
-            return
         axes: dict[Step, int] = {}
         computing = {step for step, choice in self.choices.items() if choice.precision == INT8}
         for step in reversed(self.steps):
@@ -196,6 +206,24 @@ class Survey:
                 axes.update({each: 1 for each in (step.inputs[0], self.addend_of(step)) if each})
             elif step in axes and (keeps_codes(step) or self.is_rescaling(step)):
                 axes.update(dict.fromkeys(step.inputs, 1))
+        if self.prober.calibration is None:
+            self.statistics = bounds.statistics(self.program, axes, self._channels(computing))
+            why = "the model gives its input no range"
+        else:
+            self._measure(axes, computing)
+            why = "its input was not finite in calibration"
+        for step in computing:
+            if is_conv(step) and step.inputs[0] not in self.statistics:
+                self.choices[step] = Choice(FLOAT32, why)
+
+    def _channels(self, layers: Iterable[Step]) -> dict[Step, int]:
+        found = {step: shape[1] for step, shape in self.shapes.items() if len(shape) > 1}
+        for step in filter(is_conv, layers):
+            found.setdefault(step, step.attrs.channels)
+            found[step.inputs[0]] = self.values[step.inputs[1]].shape[1] * step.attrs.groups
+        return found
+
+    def _measure(self, axes: Mapping[Step, int], computing: Collection[Step]) -> None:
         rows = [step.inputs[0] for step in self.steps if step in computing and is_dense(step)]
         rows = [each for each in rows if each not in axes and not self._loops[each]]
         measured = {**axes, **dict.fromkeys(rows, -1)}
@@ -204,9 +232,6 @@ class Survey:
         )
         self.statistics = {step: found[step] for step in axes if step in found}
         self._row_means = {step: found[step].mean for step in rows if step in found}
-        for step in computing:
-            if is_conv(step) and step.inputs[0] not in found:
-                self.choices[step] = Choice(FLOAT32, "its input was not finite in calibration")
 
     def row_mean(self, step: Step) -> np.ndarray | None:
         """Along the last axis, of what a dense layer reads."""

@@ -165,7 +165,8 @@ def test_without_ranges_only_the_weights_of_convolutions_are_known():
 
 
 @only_v1
-def test_a_symbol_that_was_quantized_without_fusion():
+def test_a_symbol_that_was_quantized_without_fusion(monkeypatch):
+    monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "NONE")  # or MXNet calibrates the fused graph
     model = convolutional(groups=1)
     aux = {name: model.params.pop(name) for name in model.symbol.list_auxiliary_states()}
     symbol, *params = mx.contrib.quantization.quantize_model(
@@ -229,7 +230,9 @@ def test_gluoncvs_quantized_models(name):
     theirs = real_model(name, variable="SUBGRAPH_EXT_MORE_MODELS")
     fast = taken(theirs)
     # The first one's input has no range.
-    assert precisions(fast).count("int8") == ops(theirs.symbol).count("_sg_mkldnn_conv") - 1
+    assert (
+        precisions(fast).count("int8") == sum(op.endswith("_conv") for op in ops(theirs.symbol)) - 1
+    )
     (unrounded,) = taken(theirs, precision="int8", exclude="*").run()
     ours, mxnets = (signal_to_noise(*each.run(), unrounded) for each in (fast, theirs))
     assert mxnets > 12 and ours > mxnets - 3

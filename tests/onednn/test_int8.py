@@ -241,6 +241,18 @@ def test_exclude_names_a_node_a_block_or_a_weight(exclude):
     assert decibels(fast, model) > 30
 
 
+def test_exclude_takes_blocks_and_parameters():
+    net, x = small_net()
+
+    def chosen(exclude):
+        return precisions(in_int8(as_model(net, [x]), exclude=exclude))
+
+    assert chosen([net[3], net[6].bias]) == ["int8", "float32", "float32"]
+    assert chosen(net) == ["float32"] * 3
+    with pytest.raises(ValueError, match="Conv2D with no weight in this model"):
+        chosen([mx.gluon.nn.Conv2D(1, 1)])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

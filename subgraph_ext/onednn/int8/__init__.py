@@ -21,11 +21,11 @@ _BEYOND_CALIBRATION = 2  # other data may err this many times max_error
 
 
 def validate(graph: Graph, options: Mapping[str, Any]) -> None:
-    patterns = names.patterns(options["exclude"])
+    excluded = names.entries(options["exclude"])
     given = {
         "calibration": options["calibration"] is not None,
         "max_error": options["max_error"] is not None,
-        "exclude": bool(patterns),
+        "exclude": bool(excluded),
     }
     if options["precision"] != "int8":
         if unused := [name for name, is_given in given.items() if is_given]:
@@ -37,11 +37,15 @@ def validate(graph: Graph, options: Mapping[str, Any]) -> None:
         _limit(options)
         if not given["calibration"]:
             raise ValueError("option 'max_error' is met on calibration data, and there is none")
-    known = list(_names_in(graph))
-    if unknown := [pattern for pattern in patterns if not names.matches(pattern, known)]:
-        raise ValueError(
-            f"option 'exclude' names '{unknown[0]}', and no node or weight is called so"
-        )
+    known = set(_names_in(graph))
+    for entry in excluded:
+        if not names.names_any(entry, known):
+            raise ValueError(
+                f"option 'exclude' names '{entry}', and no node or weight is called so; "
+                "it also takes Gluon's blocks themselves"
+                if isinstance(entry, str)
+                else f"option 'exclude' has a {type(entry).__name__} with no weight in this model"
+            )
 
 
 def _names_in(graph: Graph) -> Iterator[str]:

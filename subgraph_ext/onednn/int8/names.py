@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from typing import Any
 
 
-def patterns(exclude: Any) -> list[str]:
-    given = exclude.split(",") if isinstance(exclude, str) else exclude or ()
-    if not isinstance(given, (list, tuple, set)) or not all(isinstance(e, str) for e in given):
-        raise TypeError(f"option 'exclude' must be a list of names, not {exclude!r}")
-    return [each.strip() for each in given if each.strip()]
+def entries(exclude: Any) -> list[Any]:
+    if isinstance(exclude, str):
+        exclude = exclude.split(",")
+    given = exclude if isinstance(exclude, (list, tuple, set)) else [exclude]
+    stripped = (each.strip() if isinstance(each, str) else each for each in given)
+    return [each for each in stripped if each not in (None, "")]
 
 
-def matches(pattern: str, names: Iterable[str]) -> bool:
+def names_any(entry: Any, names: Collection[str]) -> bool:
+    """An entry is a name, a Gluon block or a Parameter."""
+    if isinstance(entry, str):
+        return _matches(entry, names)
+    if hasattr(entry, "collect_params"):
+        return any(names_any(each, names) for each in entry.collect_params().values())
+    if hasattr(entry, "grad_req"):
+        return entry.var().name in names
+    raise TypeError(f"option 'exclude' must be a list of names or blocks, and has {entry!r}")
+
+
+def _matches(pattern: str, names: Collection[str]) -> bool:
     """A block's name stands for those that Gluon makes from it."""
     stem = pattern.rstrip("_.")
     return any(

@@ -161,7 +161,7 @@ class Survey:
             return Choice(FLOAT32, "its weights are not frozen")
         leaves = (each for each in Program(constants).steps if each.is_a(Frozen))
         own = [*step.nodes, *(leaf.nodes[0] for leaf in leaves)]
-        if any(names.matches(pattern, own) for pattern in names.patterns(options["exclude"])):
+        if any(names.names_any(entry, own) for entry in names.entries(options["exclude"])):
             return Choice(FLOAT32, "it is excluded")
         if not all(np.isfinite(self.values[each]).all() for each in constants):
             return Choice(FLOAT32, "its weights are not all finite")

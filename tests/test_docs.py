@@ -50,7 +50,7 @@ def test_the_table_of_operators_is_current():
 def test_links_and_named_tests_exist():
     sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
     for page in PAGES:
-        text = page.read_text()
+        text = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)  # a C++ lambda is no link
         assert all(
             (page.parent / target).exists() for target in re.findall(r"\]\(([^):#]+)[#)]", text)
         ), page

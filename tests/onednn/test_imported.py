@@ -29,11 +29,11 @@ def relu(x):
     return sym.Activation(x, act_type="relu")
 
 
-def convolutional(groups=16):
+def convolutional():
     b = Builder()
     x = relu(b.batch_norm(b.conv(b.input((2, 3, 16, 14)), no_bias=True), fix_gamma=False))
     x = b.conv(sym.Pooling(x, kernel=(2, 2), stride=(2, 2), pool_type="max"))
-    x = x + b.batch_norm(b.conv(sym.clip(b.conv(x, num_group=groups), 0, 6)))
+    x = x + b.batch_norm(b.conv(sym.clip(b.conv(x, num_group=16), 0, 6)))
     x = b.conv(relu(b.batch_norm(x, fix_gamma=False))) + x
     x = sym.concat(relu(b.conv(x)), relu(b.conv(x, 8, (1, 1))))
     x = sym.flatten(sym.Pooling(x, kernel=(3, 3), pool_type="avg"))
@@ -167,7 +167,9 @@ def test_without_ranges_only_the_weights_of_convolutions_are_known():
 @only_v1
 def test_a_symbol_that_was_quantized_without_fusion(monkeypatch):
     monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "NONE")  # or MXNet calibrates the fused graph
-    model = convolutional(groups=1)
+    b = Builder()
+    x = b.input((2, 8, 9, 9), abs(sample(2, 8, 9, 9).asnumpy()))  # MXNet takes only uint8 here
+    model = b.model(b.dense(relu(b.batch_norm(b.conv(x))), 10))
     aux = {name: model.params.pop(name) for name in model.symbol.list_auxiliary_states()}
     symbol, *params = mx.contrib.quantization.quantize_model(
         model.symbol, model.params, aux, ("x0",), (), calib_mode="naive", quantized_dtype="auto",
@@ -177,7 +179,7 @@ def test_a_symbol_that_was_quantized_without_fusion(monkeypatch):
     theirs = as_model(symbol, [model.samples], {**params[0], **params[1]})
     fast = taken(theirs)
     # Not the original: MXNet's quantized BatchNorm ignores fix_gamma.
-    assert set(precisions(fast)) == {"int8"} and decibels(fast, theirs) > 20
+    assert set(precisions(fast)) == {"int8"} and decibels(fast, theirs) > 25
 
 
 def test_what_cannot_be_rounded_our_way_stays_with_mxnet_with_all_before_it():

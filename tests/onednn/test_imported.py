@@ -168,18 +168,25 @@ def test_without_ranges_only_the_weights_of_convolutions_are_known():
 def test_a_symbol_that_was_quantized_without_fusion(monkeypatch):
     monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "NONE")  # or MXNet calibrates the fused graph
     b = Builder()
-    x = b.input((2, 8, 9, 9), abs(sample(2, 8, 9, 9).asnumpy()))  # MXNet takes only uint8 here
-    model = b.model(b.dense(relu(b.batch_norm(b.conv(x))), 10))
+    x = b.input((2, 8, 9, 9), abs(sample(2, 8, 9, 9).asnumpy()))
+    model = b.model(b.dense(relu(b.batch_norm(b.conv(x), fix_gamma=False)), 10))
     aux = {name: model.params.pop(name) for name in model.symbol.list_auxiliary_states()}
     symbol, *params = mx.contrib.quantization.quantize_model(
         model.symbol, model.params, aux, ("x0",), (), calib_mode="naive", quantized_dtype="auto",
         calib_data=mx.io.NDArrayIter(model.samples, batch_size=2), logger=None,
     )  # fmt: skip
     assert {"_contrib_quantized_conv", "_contrib_requantize"} <= set(ops(symbol))
-    theirs = as_model(symbol, [model.samples], {**params[0], **params[1]})
-    fast = taken(theirs)
-    # Not the original: MXNet's quantized BatchNorm ignores fix_gamma.
-    assert set(precisions(fast)) == {"int8"} and decibels(fast, theirs) > 25
+    fast = taken(as_model(symbol, [model.samples], {**params[0], **params[1]}))
+    model.params.update(aux)
+    assert set(precisions(fast)) == {"int8"} and decibels(fast, model) > 25
+
+
+def test_a_quantized_batch_norm_ignores_fix_gamma_as_in_mxnet():
+    b = Builder()
+    x = sym.Pooling(b.conv(b.input((2, 8, 9, 9))), kernel=(2, 2), pool_type="max")
+    theirs = quantized_by_mxnet(b.model(b.conv(b.batch_norm(x, fix_gamma=True))))
+    theirs.params["p2_gamma"][:] = 0.5
+    assert decibels(taken(theirs), theirs) > 25
 
 
 def test_what_cannot_be_rounded_our_way_stays_with_mxnet_with_all_before_it():

@@ -78,7 +78,7 @@ def _following_batch(steps: Sequence[Step], prober: Prober) -> set[Step]:
         for at, x in enumerate(samples)
     ]
     with contextlib.suppress(RuntimeError):  # the model has one size of batch
-        shapes = zip(steps, *map(prober.runner(steps).shapes, (samples, larger)))
+        shapes = zip(steps, prober.shapes(steps, samples), prober.shapes(steps, larger))
         return {
             step for step, one, other in shapes if (*one[:1], *other[:1]) == (*size, size[0] + 1)
         }

@@ -30,6 +30,13 @@ class Prober:
         array, digest = artifact.pack(buffers or [b""])
         return native.Runner({**attrs, "artifact": digest}, array)
 
+    def shapes(self, outputs: Iterable[Step], inputs: Arrays) -> list[tuple[int, ...]]:
+        """No weight is read for these, so none is copied."""
+        attrs, buffers = write_plan(Program(list(outputs)), list(self.inputs), self._options)
+        header, digest = artifact.pack(b"")
+        untouched = np.empty(header.size + sum(each.nbytes for each in buffers) // 4, np.float32)
+        return native.Runner({**attrs, "artifact": digest}, untouched).shapes(inputs)
+
     def batches(self, purpose: str = "") -> Iterator[Arrays]:
         """The region's inputs, for each calibration batch."""
         assert self.calibration is not None

@@ -114,7 +114,7 @@ class Survey:
         values = [step for step in self.program.steps if step.attrs.results() == 1]
         with contextlib.suppress(RuntimeError):  # the samples' error is for the first call to raise
             if samples is not None:
-                return dict(zip(values, self.prober.runner(values).shapes(samples)))
+                return dict(zip(values, self.prober.shapes(values, samples)))
         return {}
 
     def is_rescaling(self, step: Step) -> bool:

@@ -22,7 +22,8 @@ def write_plan(
     program: Program, inputs: Sequence[Step], options: Mapping[str, Any]
 ) -> tuple[dict[str, str], list[Any]]:
     """The operator's attributes, and the buffers of its artifact."""
-    tensors = [step for step in program.steps if step.is_a(Frozen)]
+    given = set(inputs)
+    tensors = [step for step in program.steps if step.is_a(Frozen) and step not in given]
     steps = [step for step in program.steps if not step.is_a(Input, Frozen, Result)]
     ids, count = {}, 0
     for step in (*inputs, *tensors, *steps):

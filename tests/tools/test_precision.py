@@ -64,7 +64,7 @@ def test_data_that_can_be_read_once_serves_a_whole_check():
     report = subgraph_ext.check(
         net, x, precision="int8", calibration=iter(batches()), tolerance=1e-6
     )
-    assert not report["ok"] and "conv" in report["first_wrong_node"]
+    assert not report["ok"] and "(Convolution)" in str(report)
 
 
 @pytest.mark.parametrize("stated", [None, 1e-3, 0.1])

@@ -24,18 +24,20 @@ class Prober:
         self.inputs, self.calibration = inputs, region.calibration
         self._options = {**options, "tune": False}
 
-    def runner(self, outputs: Iterable[Step], with_inputs: bool = True) -> native.Runner:
-        inputs = list(self.inputs) if with_inputs else []
-        attrs, buffers = write_plan(Program(list(outputs)), inputs, self._options)
+    def runner(self, outputs: Iterable[Step]) -> native.Runner:
+        return self._runner(Program(list(outputs)), list(self.inputs))
+
+    def _runner(self, program: Program, inputs: Sequence[Step]) -> native.Runner:
+        attrs, buffers = write_plan(program, inputs, self._options)
         array, digest = artifact.pack(buffers or [b""])
         return native.Runner({**attrs, "artifact": digest}, array)
 
     def shapes(self, outputs: Iterable[Step], inputs: Arrays) -> list[tuple[int, ...]]:
-        """No weight is read for these, so none is copied."""
-        attrs, buffers = write_plan(Program(list(outputs)), list(self.inputs), self._options)
-        header, digest = artifact.pack(b"")
-        untouched = np.empty(header.size + sum(each.nbytes for each in buffers) // 4, np.float32)
-        return native.Runner({**attrs, "artifact": digest}, untouched).shapes(inputs)
+        """Float32 weights are passed as inputs, so that they are not copied."""
+        program = Program(list(outputs))
+        weights = [step for step in program.steps if step.is_a(Frozen) and step.dtype == "float32"]
+        arrays = [*inputs, *(np.asarray(step.data, order="C") for step in weights)]
+        return self._runner(program, [*self.inputs, *weights]).shapes(arrays)
 
     def batches(self, purpose: str = "") -> Iterator[Arrays]:
         """The region's inputs, for each calibration batch."""
@@ -49,7 +51,7 @@ class Prober:
         """Of steps that read only frozen weights."""
         found: dict[Step, Any] = {step: step.data for step in constants}
         if computed := [step for step in found if not step.is_a(Frozen)]:
-            found.update(zip(computed, self.runner(computed, with_inputs=False)([])))
+            found.update(zip(computed, self._runner(Program(computed), [])([])))
         return found
 
     def samples(self) -> Arrays | None:

@@ -1,5 +1,7 @@
 """precision="int8", from the options to the answers."""
 
+import functools
+import itertools
 import json
 
 import mxnet as mx
@@ -166,38 +168,50 @@ def test_an_addend_from_another_input_may_have_a_larger_batch():
     assert decibels(in_int8(model), with_samples(model, first, second.repeat(3, 0))) > 30
 
 
-def test_every_algorithm_gives_the_same_integers(monkeypatch):
+ALGORITHMS = ("direct", "winograd2", "onednn")  # and "depthwise", which has no rival
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Has `tune` choose an algorithm wherever it applies."""
+
+    def choose(algorithm, trial):
+        for decision in trial.runner.profile(trial.inputs, 0, algorithm)["decisions"]:
+            native.set_tuned(decision["key"], decision["algorithm"])
+
+    return lambda name: monkeypatch.setattr(measuring, "tune", functools.partial(choose, name))
+
+
+def algorithms(optimized):
+    report = subgraph_ext.profile(optimized, repeats=1)
+    names = (each["kernel"].split() for row in report["steps"] for each in row["operations"])
+    return [name[1] for name in names if name[0] == "int8"]
+
+
+def test_every_algorithm_gives_the_same_integers(force):
     b = Builder()
     x = sym.relu(b.conv(b.input((2, 16, 13, 10)), 40))
     y = b.conv(sym.relu(b.conv(sym.relu(b.conv(x, 40) + x), 21)), 9)
-    model, answers, taken = b.model(y, b.dense(y, 50)), [], set()
-    for threads, algorithm in enumerate(("direct", "winograd2", "onednn"), 1):
-
-        def choose(trial, algorithm=algorithm):
-            for decision in trial.runner.profile(trial.inputs, 0, algorithm)["decisions"]:
-                native.set_tuned(decision["key"], decision["algorithm"])
-            decisions = trial.runner.profile(trial.inputs, 0)["decisions"]
-            taken.add(tuple(each["algorithm"] for each in decisions)[:4])
-
-        monkeypatch.setattr(measuring, "tune", choose)
-        answers.append(in_int8(model, tune=True, threads=threads).run())
-    assert taken == {(name,) * 4 for name in ("direct", "winograd2", "onednn")}
+    model, answers = b.model(y, b.dense(y, 50)), []
+    for threads, algorithm in enumerate(ALGORITHMS, 1):
+        force(algorithm)
+        fast = in_int8(model, tune=True, threads=threads)
+        assert algorithms(fast)[:4] == [algorithm] * 4
+        answers.append(fast.run())
     # One byte that differed would move the answer by about 1e-3.
     assert all(largest_error(each, answers[0]) < 1e-6 for each in answers)
 
 
-def test_random_networks_are_close_and_reach_every_kind_and_algorithm():
+def test_random_networks_are_close_and_reach_every_kind_and_algorithm(force):
     seen = set()
-    for seed in range(30):
-        (model, others), options = random_network(seed), network_case(seed)[1]
-        fast = in_int8(model, **{key: options[key] for key in ("layout", "winograd", "threads")})
+    for seed, algorithm in zip(range(24), itertools.cycle(["", *ALGORITHMS])):
+        (model, others), threads = random_network(seed), network_case(seed)[1]["threads"]
+        force(algorithm)
+        fast = in_int8(model, tune=bool(algorithm), threads=threads)
         assert decibels(fast, model) > 22, seed
         assert all(decibels(fast, other) > 18 for other in others), seed
-        report = subgraph_ext.profile(fast, repeats=1)
-        names = (each["kernel"].split() for row in report["steps"] for each in row["operations"])
-        seen.update(kinds(fast), (name[1] for name in names if name[0] == "int8"))
-    own = {"direct", "winograd2"} if native.describe()["isa"] == "avx2" else set()
-    assert seen >= INT8_KINDS | own | {"depthwise", "onednn"}
+        seen.update(kinds(fast), algorithms(fast))
+    assert seen >= {*INT8_KINDS, *ALGORITHMS, "depthwise"}
 
 
 # The options
@@ -326,6 +340,16 @@ def test_beyond_the_calibrated_range_answers_level_off_and_never_wrap(groups):
     levels = np.float32([*(-size for size in sizes[::-1]), *sizes])
     (y,) = with_samples(fast, np.ones((1, 16, 8, 8)) * levels[:, None, None, None]).run()
     assert np.isfinite(y).all() and (np.diff(y, axis=0) >= 0).all() and (y[0] < y[-1]).all()
+
+
+def test_a_weight_that_two_regions_read_stays_float32():
+    b = Builder()
+    x, weight = b.input((2, 40)), b.weight((40, 40))
+    for _ in range(2):
+        x = sym.cumsum(sym.linalg.syrk(sym.FullyConnected(x, weight, None, 40, no_bias=True)))
+        x = sym.tile(sym.reshape(x, (2, 2)), (1, 20))
+    reasons = [layer.reason for layer in layers(in_int8(b.model(x)))]
+    assert reasons == ["its weights are read outside its region too, and so are not frozen"] * 2
 
 
 def test_a_weight_that_is_not_finite_stays_float32():

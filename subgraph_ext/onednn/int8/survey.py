@@ -157,8 +157,11 @@ class Survey:
             return Choice(FLOAT32, "the model has it in float32")
         needed = step.inputs[1:2] if step.is_a(Recurrent) else step.inputs[1:]
         constants = [each for each in needed if each]
+        if not all(each.constant for each in constants):
+            return Choice(FLOAT32, "its weights change with each call")
         if not self._frozen.issuperset(constants):
-            return Choice(FLOAT32, "its weights are not frozen")
+            why = "its weights are read outside its region too, and so are not frozen"
+            return Choice(FLOAT32, why)
         leaves = (each for each in Program(constants).steps if each.is_a(Frozen))
         own = [*step.nodes, *(leaf.nodes[0] for leaf in leaves)]
         if any(names.names_any(entry, own) for entry in names.entries(options["exclude"])):

@@ -47,6 +47,7 @@ class Record:
         self.turn = threading.Lock()  # a CachedOp serves one thread at a time
         self.refusal: str | None = None
         self.changed: str | None = None  # an attribute that was set since the graph was traced
+        self.has_settled = False
         self.proven: set[Hashable] = set()  # signatures
         self.containers: Any = None  # the results' lists and tuples
 
@@ -143,10 +144,10 @@ def _hybridized(
     if record.changed or block._cached_op is None or len(record.proven) == _MOST_SIGNATURES:
         record.proven.clear()
     if signature not in record.proven:
-        results = _prove(block, record, args, original)
-        if record.refusal:
+        results, why = _prove(block, record, args, original)
+        if why:
             block._clear_cached_op()
-            ledger.of_block(block).bypass(record.refusal)
+            ledger.of_block(block).bypass(why)
             return results
         record.proven.add(signature)
     vars(block)["_active"] = True
@@ -156,8 +157,10 @@ def _hybridized(
         vars(block)["_active"] = False
 
 
-def _prove(block: Any, record: Record, args: Sequence[Any], original: Callable[[], Any]) -> Any:
-    """The results of the block as written. Its graph must give the same."""
+def _prove(
+    block: Any, record: Record, args: Sequence[Any], original: Callable[[], Any]
+) -> tuple[Any, str | None]:
+    """The results of the block as written, and why its graph may not take over, if so."""
     family = blocks.family(block)
     for member in family:
         _watchers.setdefault(member, weakref.WeakSet()).add(record)
@@ -166,6 +169,11 @@ def _prove(block: Any, record: Record, args: Sequence[Any], original: Callable[[
     try:
         grown = (key for key, size in _collection_sizes(family).items() if sizes.get(key) != size)
         if changed := record.changed or next(grown, (None, None))[1]:
+            if (
+                not record.has_settled
+            ):  # some blocks finish setting themselves up in their first call
+                record.has_settled = True
+                return results, f"that call set its attribute '{changed}'"
             raise _Unfit(f"a call changes its attribute '{changed}'")
         if any(each._forward_hooks or each._forward_pre_hooks for each in family):
             raise _Unfit("it has forward hooks")
@@ -174,7 +182,7 @@ def _prove(block: Any, record: Record, args: Sequence[Any], original: Callable[[
         _require_same(_graph_results(block, record, args), _leaves(results), block)
     except _Unfit as unfit:
         record.refusal = f"it cannot be hybridized: {unfit}"
-        return results
+        return results, record.refusal
     record.containers, record.changed = _containers(results), None
     entry = ledger.of_block(block)
     entry.note("it was hybridized for its inference calls")
@@ -182,7 +190,7 @@ def _prove(block: Any, record: Record, args: Sequence[Any], original: Callable[[
         (entry.seconds_as_written,) = measuring.in_turn(
             [lambda: measuring.wait_for(_leaves(original()))]
         )
-    return results
+    return results, None
 
 
 def _collection_sizes(family: Sequence[Any]) -> dict[tuple[int, str], int]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .report import Report, table
+from .report import Report, some, table
 
 _HEADER = ("model", "calls", "optimized", "regions", "nodes taken", "error", "speed-up")
 _MOST_CAUSES = 6
@@ -19,9 +19,10 @@ def summary(ledgers: Sequence[Mapping[str, Any]]) -> Report:
         return Report(data, "no block with weights and no executor was called")
     columns = len(_HEADER) if any(each["error"] is not None for each in models) else -2
     parts = [table(_HEADER[:columns], [_row(each)[:columns] for each in models])]
+    alike: dict[tuple[str, ...], list[str]] = {}
     for model in models:
-        if remarks := list(_remarks(model)):
-            parts.append("\n  ".join([model["model"], *remarks]))
+        alike.setdefault(tuple(_remarks(model)), []).append(model["model"])
+    parts += ["\n  ".join([some(names), *remarks]) for remarks, names in alike.items() if remarks]
     return Report(data, "what became of each model:\n\n" + "\n\n".join(parts))
 
 

@@ -218,6 +218,7 @@ def test_only_blocks_that_allow_it_are_hybridized():
         assert "attribute 'seen'" in run("Keeps", lambda n, y: n.seen.append(y) or y, [3, -3, 3])[2]
         assert run("Branches", lambda n, y: y if y.asnumpy()[0, 0] > 0 else y * 0, [3, 0, 3])[1] == 0
         assert "cannot be" in run("Measures", lambda n, y: y * y.shape[0], [3, -3, 12])[2]
+        assert run("Settles", lambda n, y: setattr(n, "factor", 1) or y, [3, -3, 3])[1] == 2
         net, optimized, why = run("Plain", lambda n, y: (y * n.factor,), [6, -6, 6])
         assert (optimized, why) == (3, "") and type(net(ones)) is tuple and not net._active
         net.factor = 5

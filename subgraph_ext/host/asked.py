@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
 import runpy
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import settings
@@ -18,10 +20,27 @@ from .array_files import CalibrationFiles
 _BETWEEN_OPTIONS = re.compile(r"[\s,;]+(?=\w+\s*=)")  # a value may hold commas itself
 
 
+class _Thread(threading.local):
+    is_plain = False
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def plain_mxnet() -> Iterator[None]:
+    """For a while, this thread's blocks run as they would without the variable."""
+    before, _thread.is_plain = _thread.is_plain, True
+    try:
+        yield
+    finally:
+        _thread.is_plain = before
+
+
 def backend() -> str:
     """Empty if the variable is unset or means something to MXNet itself. A mistake raises."""
     name = names.value_of_variable()
-    if not name or name in HOST_BACKENDS:
+    if not name or name in HOST_BACKENDS or _thread.is_plain:
         return ""
     _checked(name, os.environ.get(settings.OPTIONS, ""))
     return name

@@ -144,7 +144,8 @@ def _hybridized(
     if record.changed or block._cached_op is None or len(record.proven) == _MOST_SIGNATURES:
         record.proven.clear()
     if signature not in record.proven:
-        results, why = _prove(block, record, args, original)
+        with asked.plain_mxnet():  # some of its children may be hybridized
+            results, why = _prove(block, record, args, original)
         if why:
             block._clear_cached_op()
             ledger.of_block(block).bypass(why)

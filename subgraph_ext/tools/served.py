@@ -13,7 +13,7 @@ from ..host.ledger import Entry, Ledger, log
 from ..host.substitutes import Substitute
 from . import reference
 from .check import allowed_error
-from .errors import largest_error
+from .errors import TOLERANCE, largest_error
 from .report import some
 from .verdict import answer, judge
 
@@ -66,6 +66,8 @@ def _compare(entry: Entry, substitute: Substitute, source: Model, served: list[A
         text = f"MISMATCH: error {error:.1e} (limit {limit:.2g}); MXNet runs it from now on"
         return entry.note(text, logging.ERROR)
     log.info("%s: error %.1e (limit %.2g)", entry.model, error, limit)
+    if limit > TOLERANCE:
+        entry.note(f"with these options, its error may be up to {limit:.2g}")
     if result.near_ties:
         entry.note(f"its error is rounding: near-ties fall otherwise in {some(result.near_ties)}")
     elif result.float64:

@@ -10,7 +10,7 @@ from unittest import SkipTest
 import mxnet as mx
 import numpy as np
 import pytest
-from helpers import assert_close, bind, ops, sample, small_net, symbol_of
+from helpers import ROOT, assert_close, bind, ops, sample, small_net, symbol_of
 
 import subgraph_ext
 from subgraph_ext import Backend, Compiled, Node, Option, attribute
@@ -193,3 +193,25 @@ def test_a_check_in_which_nothing_was_taken_says_so_first():
         Kit().test_hard_graph("one_tensor_twice")
     report = subgraph_ext.check(chain(1), backend="idle")
     assert str(report).startswith("NOTHING TAKEN") and report["taken"] == 0
+
+
+class Scaled(Backend):
+    name = "scaled"
+    options = {"factor": Option(1)}
+
+    def supported_ops(self, graph, options):
+        return [0 if node.op == "broadcast_mul" else -2 for node in graph.nodes]
+
+    def compile(self, region, options):
+        return Compiled(bytes([3]))
+
+    def load(self, artifact, options, weights):
+        (weight,) = weights.values()
+        return lambda x: x * weight * artifact[0] * options["factor"]
+
+
+def test_a_saved_operator_keeps_its_options_weights_and_artifacts(classic):
+    """The fixture has x * w, once outside a loop and once in its body, compiled with factor=2."""
+    subgraph_ext.register(Scaled())
+    predictor = subgraph_ext.Predictor(ROOT / "tests/fixtures/python-operator-1", backend="scaled")
+    assert predictor(np.ones((1, 2), np.float32)).tolist() == [[36 * 2**2, 36 * 5**2]]

@@ -2,12 +2,12 @@
 
 pip install ".[dask]" && python examples/score_with_dask.py MODEL INPUTS.npy SCORES.npy [SCHEDULER]
 
-Every worker must be able to read MODEL. Without a scheduler's address, a local cluster starts.
+The model is compiled here and sent to the workers. Without a scheduler's address, a local cluster
+starts.
 """
 
 from __future__ import annotations
 
-import os
 import sys
 from typing import Any
 
@@ -23,11 +23,8 @@ class Model(WorkerPlugin):
     name = "model"
 
     def __init__(self, path: str) -> None:
-        self.path = os.path.abspath(path)
-
-    def setup(self, worker: Any) -> None:
         # Dask calls from several threads, and supplies the parallelism.
-        self.predict = subgraph_ext.Predictor(self.path, threads=1)
+        self.predict = subgraph_ext.Predictor(path, threads=1)
 
 
 def score(batch: np.ndarray) -> Any:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import json
+import operator
 import struct
 import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import addressof, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -139,12 +141,13 @@ def as_numpy(array: Array) -> np.ndarray:
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
+type_of = operator.attrgetter("shape", "dtype")
 _first_byte: Any = c_char.from_buffer
 
 
 def addresses_of(arrays: Sequence[np.ndarray]) -> list[int]:
     try:
-        return [addressof(_first_byte(array)) for array in arrays]  # a third of the time of .ctypes
+        return [*map(addressof, map(_first_byte, arrays))]  # a third of the time of .ctypes
     except (TypeError, ValueError):  # one is read-only, empty or not contiguous
         if not all(array.flags.c_contiguous for array in arrays):
             raise TypeError("expected contiguous arrays") from None
@@ -197,7 +200,7 @@ class Runner:
 
     def _layouts_for(self, inputs: Sequence[np.ndarray]) -> tuple[Layout, Layout]:
         """Those of the inputs and the outputs. Shapes are inferred once for each signature."""
-        signature = tuple([(each.shape, each.dtype) for each in inputs])
+        signature = tuple(map(type_of, inputs))
         if (layouts := self._layouts.get(signature)) is None:
             taken, arrays = self._describe(inputs)
             given = Layout.parse(call("sx_region_types", self._handle, arrays, taken.count))
@@ -212,7 +215,7 @@ class Runner:
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         taken, given = self._layouts_for(inputs)
-        outputs = [np.empty(shape, dtype) for shape, dtype in given.types]
+        outputs = [*starmap(np.empty, given.types)]
         sources = taken.at(addresses_of(inputs) + self._frozen_at)
         targets = given.at(addresses_of(outputs))
         if self._run(self._handle, sources, taken.count, targets, given.count) is None:

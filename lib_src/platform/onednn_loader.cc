@@ -3,7 +3,8 @@
 #include <dlfcn.h>
 #include <oneapi/dnnl/dnnl.h>
 
-#include <filesystem>
+#include <climits>
+#include <cstdlib>
 #include <tuple>
 
 #include "platform/error.h"
@@ -15,9 +16,9 @@ namespace {
 const std::string* const kOneDnnPath = [] {
   Dl_info self{};
   dladdr(&kOneDnnPath, &self);
-  std::error_code ignored;
-  const auto path = std::filesystem::weakly_canonical(self.dli_fname, ignored);
-  return new std::string(path.parent_path() / "libdnnl.so.3");
+  char resolved[PATH_MAX];
+  const std::string path = realpath(self.dli_fname, resolved) ? resolved : self.dli_fname;
+  return new std::string(path.substr(0, path.rfind('/') + 1) + "libdnnl.so.3");
 }();
 
 void* find_in_onednn(const char* name) {

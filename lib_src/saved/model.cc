@@ -7,7 +7,7 @@
 namespace sx {
 namespace {
 
-constexpr size_t kLargeArray = 1 << 20;
+constexpr size_t kLargeArray = 1 << 20, kLongMessage = 4096;
 constexpr i64 kLargeSample = 1 << 28;
 constexpr char kNotParams[] = " is truncated, damaged or not a params file";
 
@@ -49,7 +49,11 @@ auto blaming(const std::string& fault, const Read& read) {
 
 [[noreturn]] void needs_mxnet_for(const std::set<std::string>& operators, const std::string& path) {
   std::string names;
-  for (const std::string& name : operators) names += (names.empty() ? "" : ", ") + name;
+  for (const std::string& name : operators) {
+    if (names.size() < kLongMessage)
+      names += (names.empty() ? "" : ", ") + name.substr(0, kLongMessage);
+  }
+  if (names.size() >= kLongMessage) names += "...";
   throw NeedsMxnet(text(path, " needs MXNet for ", names));
 }
 
@@ -87,6 +91,8 @@ SavedModel::SavedModel(const ModelFile& symbol, const ModelFile& params,
   const bool has_holes = !mappings_.empty() && mappings_.front().has_holes();
   const std::string name = params.path + (has_holes ? ", a sparse file with unwritten holes," : "");
   bind_variables(graph, name);
+  if (inputs_.size() > kMaxPorts)
+    needs_mxnet_for({text("over ", kMaxPorts, " inputs")}, symbol.path);
   for (const Stage& stage : stages_) {
     blaming(name + " does not hold the weights of " + symbol.path,
             [&] { stage.region->check_weights(all(picked(values_, stage.inputs))); });

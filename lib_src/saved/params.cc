@@ -207,7 +207,8 @@ void widen(std::string_view extras, std::initializer_list<u64*> numbers) {
   }
 }
 
-void read_member(std::string_view file, Reader& directory, Params& params) {
+// Gives the bytes that the member takes.
+u64 read_member(std::string_view file, Reader& directory, Params& params) {
   require(starts_with(directory.take(10), "PK\1\2"), "the archive's directory is damaged");
   const bool is_compressed = directory.next<u16>() != 0;
   directory.take(4);
@@ -243,6 +244,7 @@ void read_member(std::string_view file, Reader& directory, Params& params) {
     array.checked = member;
   }
   add(params, name, std::move(array));
+  return stored;
 }
 
 Params read_archive(std::string_view file) {
@@ -250,7 +252,10 @@ Params read_archive(std::string_view file) {
   require_few_arrays(count);
   Reader directory(file, start);
   Params params;
-  for (u64 index = 0; index < count; ++index) read_member(file, directory, params);
+  for (u64 index = 0, total = 0; index < count; ++index) {
+    total += read_member(file, directory, params);
+    require(total <= file.size(), "the archive's members overlap");
+  }
   return params;
 }
 

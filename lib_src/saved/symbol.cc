@@ -9,6 +9,8 @@ namespace {
 
 using Source = SavedGraph::Source;
 
+constexpr size_t kMaxNodeKeys = 64, kMaxName = 65535;
+
 struct Edge {
   size_t node;
   int output;
@@ -64,6 +66,8 @@ class GraphReader {
       if (const std::string name = used[index] ? foreign_name(nodes_[index]) : ""; !name.empty())
         graph.foreign_operators.insert(name);
     }
+    if (heads.size() > kMaxPorts)
+      graph.foreign_operators.insert(text("over ", kMaxPorts, " outputs"));
     if (!graph.foreign_operators.empty()) return;
     for (size_t index = 0; index < nodes_.size(); ++index) {
       if (used[index]) add_node(index);
@@ -96,6 +100,8 @@ class GraphReader {
     std::vector<Source> inputs;
     for (const Edge& edge : edges(node["inputs"], index)) inputs.push_back(source(edge));
     const std::string& name = node["name"].string();
+    require(node.members().size() <= kMaxNodeKeys && name.size() <= kMaxName, "node ", index,
+            " has over ", kMaxNodeKeys, " keys, or a name of over ", kMaxName, " bytes");
     if (node["op"].string() == "null") {
       const auto [at, is_new] = by_name_.emplace(name, static_cast<int>(graph_.variables.size()));
       if (is_new) graph_.variables.push_back({name, dtype_named(attribute(node, "__dtype__")), {}});

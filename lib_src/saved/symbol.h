@@ -9,6 +9,7 @@
 namespace sx {
 
 constexpr i64 kMaxSymbolBytes = 256 << 20;
+constexpr size_t kMaxPorts = 4096;  // inputs, and outputs: a call compares each pair
 
 struct SavedGraph {
   // A region's result, or with kVariable one of the variables.

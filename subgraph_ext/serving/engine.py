@@ -10,7 +10,7 @@ import numpy as np
 from ..native import Type
 
 
-class NeedsMxnet(ImportError):
+class NeedsMxnet(ImportError, ValueError):
     """The model may be sound, but only MXNet can run it as asked."""
 
 

@@ -8,12 +8,13 @@ import os
 import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import c_int, c_size_t, c_void_p
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from .. import native
-from ..native import Layout, Type, addresses_of, call
+from ..native import Layout, Type, addresses_of, call, type_of
 from .arrays import as_targets, converted, own_dtype
 from .engine import Contents, NeedsMxnet, Port
 
@@ -111,7 +112,7 @@ class Standalone:
 
     def run_as_given(self, arrays: Sequence[Any], out: Any) -> list[np.ndarray] | None:
         try:
-            taken, given = self._layouts[tuple([(each.shape, each.dtype) for each in arrays])]
+            taken, given = self._layouts[tuple(map(type_of, arrays))]
             sources = addresses_of(arrays)
         except (KeyError, AttributeError, TypeError):
             return None
@@ -122,10 +123,7 @@ class Standalone:
         return self._launch(taken, addresses_of(arrays), given, out)
 
     def _launch(self, taken: Layout, sources: list[int], given: Layout, out: Any) -> Any:
-        if out is None:
-            outputs = [np.empty(shape, dtype) for shape, dtype in given.types]
-        else:
-            outputs = as_targets(out, given.types)
+        outputs = [*starmap(np.empty, given.types)] if out is None else as_targets(out, given.types)
         targets = given.at(addresses_of(outputs))
         if self._run(self._handle, taken.at(sources), taken.count, targets, given.count) is None:
             raise native.failure()
@@ -150,7 +148,7 @@ class Standalone:
         self, values: list[Any], dtypes: Sequence[Any], remember: bool = True
     ) -> tuple[list[np.ndarray], Layout, Layout]:
         arrays = list(map(converted, self.input_names, values, dtypes))
-        signature = tuple([(each.shape, each.dtype) for each in arrays])
+        signature = tuple(map(type_of, arrays))
         if (layouts := self._layouts.get(signature)) is None:
             taken = Layout(signature)
             answer = call("sx_saved_types", self._handle, _without_data(taken), taken.count)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,6 @@ for pid in workers:
 
 
 def save(name, prefix):
-    import subgraph_ext  # noqa: F401
     from subgraph_ext.api.model import as_model
     from subgraph_ext.tools import rivals, zoo
 
@@ -91,6 +91,17 @@ def report(name, prefix):
           f"({four / one:.2f}x)", flush=True)  # fmt: skip
 
 
+def report_overhead(prefix):
+    import subgraph_ext
+    from subgraph_ext.testing.builder import Builder
+
+    b = Builder()
+    b.model(b.dense(b.input((1, 8)), 8)).optimized("onednn_ext", {})[0].save(prefix)
+    predictor, x = subgraph_ext.Predictor(prefix), b.samples["x0"]
+    seconds = statistics.median(timeit.repeat(lambda: predictor(x), number=1000, repeat=21))
+    print(f"a call of one 8x8 layer: {1e3 * seconds:.1f} us")
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("models", nargs="*", default=["mobilenetv2_1.0", "resnet50_v1"])
@@ -105,6 +116,7 @@ def main():
             if not Path(f"{prefix}.npy").exists():
                 save(name, prefix)
             report(name, prefix)
+        report_overhead(Path(folder, "tiny"))
 
 
 if __name__ == "__main__":

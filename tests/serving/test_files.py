@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import struct
+import zipfile
 from pathlib import Path
 
 import mxnet as mx
@@ -137,6 +138,26 @@ def test_params_in_numpys_archive(saved, tmp_path, name):
     with pytest.raises(ImportError, match="is compressed"):
         Predictor(symbol)
     assert_right(subgraph_ext.Predictor(symbol), saved, name)
+
+
+def test_files_that_would_cost_more_than_their_size_are_refused(saved, tmp_path):
+    symbol, params = copy_of(saved, "classifier", tmp_path)
+    document = json.loads(symbol.read_text())
+    document["heads"] *= 5000
+    (tmp_path / "many.json").write_text(json.dumps(document))
+    with pytest.raises(ImportError, match="over 4096 outputs"):
+        Predictor(tmp_path / "many.json", params=params)
+    del document["heads"][1:]
+    document["nodes"][-1]["name"] = "n" * 2**16
+    (tmp_path / "long.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match="a name of over 65535 bytes"):
+        Predictor(tmp_path / "long.json", params=params)
+    with zipfile.ZipFile(params, "w") as archive:
+        with archive.open("a.npy", "w") as member:
+            np.save(member, np.zeros(1000))
+        archive.filelist *= 3
+    with pytest.raises(ValueError, match="members overlap"):
+        Predictor(symbol)
 
 
 def test_what_gluon_exports(tmp_path):

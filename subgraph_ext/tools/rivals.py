@@ -101,6 +101,7 @@ def export_onnx(model: Model, path: Path) -> None:
             [each.shape for each in samples],
             codes,
             opset_version=13,
+            dynamic=False,  # the rivals do better when they know the shapes
         )
     # The exporter lists weights as inputs too, which would stop the rivals from folding them.
     weights = {tensor.name for tensor in graph.initializer}

@@ -16,7 +16,7 @@ from benchmarks import language
 from benchmarks.turns import in_turn
 from onnxruntime import quantization
 
-from subgraph_ext import native
+from subgraph_ext import Predictor, native
 from subgraph_ext.api.model import as_model
 from subgraph_ext.tools import rivals, zoo
 from subgraph_ext.tools.errors import largest_error
@@ -69,6 +69,14 @@ def quantize_for_mxnet(block, model, prefix):
     quantized.export(str(prefix))
 
 
+def ours(model, **options):
+    optimized, _ = model.optimized("onednn_ext", {"precision": "int8", **options})
+    predictor, block = Predictor(optimized), optimized.block()
+    (x,) = model.samples.values()
+    plain = x.asnumpy()
+    return {"Predictor": lambda: [predictor(plain)], "block": lambda: [block(x).asnumpy()]}
+
+
 def image_contenders(name, folder):
     block, x = zoo.zoo_block(name)
     model = as_model(block, [x])
@@ -80,9 +88,7 @@ def image_contenders(name, folder):
     theirs.hybridize(**rivals.STATIC)
     samples = {model.inputs[0]: x.asnumpy()}
     return model, {
-        "ours": rivals.ours(
-            model, "onednn_ext", {"precision": "int8", "calibration": calibration(model)}
-        ),
+        **ours(model, calibration=calibration(model)),
         "ONNX Runtime": rivals.onnxruntime(onnx, samples, THREADS),
         "OpenVINO": rivals.openvino(onnx, samples, THREADS),
         "MXNet": lambda: [theirs(x).asnumpy()],
@@ -103,7 +109,7 @@ def language_contenders(name, folder):
     quantization.quantize_dynamic(plain, onnx, per_channel=True, reduce_range=True)
     samples = {key if name == "bert" else "x0": x.asnumpy() for key, x in model.samples.items()}
     return model, {
-        "ours": rivals.ours(model, "onednn_ext", {"precision": "int8"}),
+        **ours(model),
         "ONNX Runtime": rivals.onnxruntime(onnx, samples, THREADS),
     }
 
@@ -116,19 +122,20 @@ def main():
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
     logging.disable(logging.WARNING)
-    least = []
+    leads = {"Predictor": [], "block": []}
     for name in given.models:
         make = language_contenders if name in ("bert", "lstm") else image_contenders
         model, runs = make(name, given.folder)
         exact = model.reference()
         errors = {key: largest_error(run(), exact) for key, run in runs.items()}
         milliseconds, ratios = in_turn(runs, given.rounds)
-        least.append(min(list(ratios.values())[1:]))
+        for way, each in leads.items():
+            each.append(min(ratios[key] for key in runs if key not in leads) / ratios[way])
         cells = ", ".join(f"{key} {ratios[key]:.2f} (error {errors[key]:.3f})" for key in runs)
         print(f"{name}: {milliseconds:.2f} ms; {cells}", flush=True)
-    print(
-        f"over the fastest: geometric mean {statistics.geometric_mean(least):.2f}, least {min(least):.2f}"
-    )
+    for way, each in leads.items():
+        mean = statistics.geometric_mean(each)
+        print(f"{way} over the fastest rival: geometric mean {mean:.2f}, least {min(each):.2f}")
 
 
 if __name__ == "__main__":

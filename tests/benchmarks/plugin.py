@@ -1,0 +1,39 @@
+"""The ONNX Runtime plugin beside ONNX Runtime alone, in turn, with equal threads. It needs MXNet 1.9.
+
+OMP_NUM_THREADS=2 PYTHONPATH=tests python tests/benchmarks/plugin.py [MODEL] [ROUNDS]
+
+ONNX Runtime alone runs what MXNet's own exporter writes.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.turns import in_turn
+
+from subgraph_ext import Predictor, native
+from subgraph_ext.api.model import as_model
+from subgraph_ext.tools import rivals, zoo
+from subgraph_ext.tools.errors import TOLERANCE, largest_error
+
+
+def main(name="resnet50_v1", rounds=21):
+    block, x = zoo.zoo_block(name)
+    model, plain = as_model(block, [x]), x.asnumpy()
+    predictor = Predictor(model, backend="onnxruntime")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
+        rivals.export_onnx(model, path)
+        runs = {
+            "alone": rivals.onnxruntime(path, {"data": plain}, native.describe()["threads"]),
+            "block": rivals.ours(model, "onnxruntime", {}),
+            "Predictor": lambda: [predictor(plain)],
+        }
+    exact = model.reference()
+    assert all(largest_error(run(), exact) <= TOLERANCE for run in runs.values())
+    milliseconds, ratios = in_turn(runs, int(rounds))
+    print(f"{milliseconds:.1f} ms;", ", ".join(f"{key} {x:.3f}" for key, x in ratios.items()))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -134,6 +134,21 @@ def test_integer_arithmetic_is_exact_and_wraps_round(dtype):
     assert answer(sym.broadcast_mod(x, y), x=left, y=right) == (left % right).tolist()
 
 
+@pytest.mark.parametrize(
+    ("output", "reason"),
+    [
+        (x * (0.3 / 0.1), "too close to an integer"),
+        (x > 2.9999999999, "too close to an integer"),
+        (sym._internal._logical_and_scalar(x, scalar=256), "too large for uint8"),
+    ],
+)
+def test_a_number_that_would_become_another_integer_than_in_mxnet_is_left(output, reason):
+    model = model_of([output + 1], x=np.uint8([0, 3]))
+    optimized, reasons = model.optimized("onednn_ext", {"select": "all"})
+    assert_same(optimized.run(), model.reference())
+    assert reason in str(reasons)
+
+
 def test_arithmetic_on_ids_follows_the_dtype_of_each_call():
     outputs = [x + 1, (x + x) / 4, 9 - x, x * 1.5, x % 3, sym.clip(x, 1, 5), x != 0, sym.relu(-x)]
     outputs += [sym.where(x > 1, x, x * 2), sym.sum(x), sym.min(x)]

@@ -95,6 +95,9 @@ def result_dtype(op: Lowering) -> str:
 def _literal(op: Lowering, number: float, dtype: str) -> Step:
     """A number without axes. Beside integers it is cut off and wraps round, as in MXNet."""
     if dtype == "float32" or abs(number) <= 2**24:
+        # A later call may bring floats, so it cannot be cut off here.
+        if dtype != "float32" and int(np.float32(number)) != int(number):
+            raise Refusal(f"{number} is too close to an integer")
         return op.step(Fill(float(number)))
     if not abs(number) < (2**62 if dtype == "int64" else 2**31):
         raise Refusal(f"{number} is too large for {dtype}")
@@ -185,6 +188,8 @@ def logic(op: Lowering) -> Step:
     x, y = _operands(op, dtype)
     if isinstance(y, Step):
         y = combine(op, "not_equal", dtype, y, 0)
+    elif dtype != "float32" and not abs(y) <= np.iinfo(dtype).max:
+        raise Refusal(f"{y} is too large for {dtype}")  # MXNet's may wrap round to zero
     else:
         y = float(y != 0 if dtype == "float32" or not op.flag("is_int", True) else abs(y) >= 1)
     x = combine(op, "not_equal", dtype, x, 0)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+from dataclasses import replace
 
 import mxnet as mx
 import numpy as np
@@ -166,6 +167,13 @@ def test_an_addend_from_another_input_may_have_a_larger_batch():
     )
     first, second = b.samples.values()
     assert decibels(in_int8(model), with_samples(model, first, second.repeat(3, 0))) > 30
+
+
+def test_one_items_convolution_may_be_added_to_a_whole_batch():
+    b = Builder()
+    x = b.input((1, 16, 6, 6))
+    model = b.model(b.conv(sym.broadcast_add(b.conv(sym.slice_axis(x, 0, 0, 1)), x)))
+    assert decibels(in_int8(model), with_samples(model, b.samples["x0"].repeat(3, 0))) > 30
 
 
 ALGORITHMS = ("direct", "winograd2", "onednn")  # and "depthwise", which has no rival
@@ -383,6 +391,19 @@ def test_a_nan_counts_where_it_meets_a_layer():
     items, total = with_samples(in_int8(model), values).run()
     assert signal_to_noise(items[0], with_samples(model, values).reference()[0][0]) > 30
     assert np.isnan(items[1]).all() and np.isnan(total).all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_nan_is_kept_in_a_residual_and_in_every_type_of_float(dtype):
+    b = Builder()
+    x = sym.cast(b.input((2, 16, 6, 6)), "float32")
+    model = b.model(sym.cast(b.conv(b.conv(sym.slice_axis(x, 1, 0, 8)) + x), dtype))
+    values = b.samples["x0"].astype(dtype)
+    fast = in_int8(replace(model, samples={"x0": runtime.to_ndarray(values.copy())}))
+    values[1, 12, 3, 3] = np.nan
+    (y,) = replace(fast, samples={"x0": runtime.to_ndarray(values)}).run()
+    assert y.dtype == dtype and np.isnan(y[1]).all()
+    assert signal_to_noise(y[0], model.reference()[0][0]) > 30
 
 
 # Saved models

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
-
-import numpy as np
+from typing import Any
 
 from ..kinds import Cast, Map, Reduce
 from ..steps import Link, Program, Step, make
-from .kinds import Quantize
+from .kinds import ByteConv, Quantize
 from .probes import Prober
+
+_FLOATS = ("float16", "float32", "float64")
 
 
 def passing_nans(program: Program, prober: Prober) -> Program:
@@ -30,24 +30,33 @@ def passing_nans(program: Program, prober: Prober) -> Program:
     batched = _following_batch([*watched, *program.outputs], prober)
     outputs = []
     for output, sources in zip(program.outputs, lost):
-        step = output
-        for source in filter(sources.__contains__, watched) if step.dtype == "float32" else ():
+        if not sources or output.dtype not in _FLOATS:
+            outputs.append(output)
+            continue
+        step = _as(output, "float32")
+        for source in filter(sources.__contains__, watched):
             marked, axis = (by_item, 0) if {source, output} <= batched else (in_all, None)
             step = make(Map(), [step], post=[Link("add", operand=marked[source], axis=axis)])
-        outputs.append(step)
+        outputs.append(_as(step, output.dtype))
     passing = Program(outputs)
     # The inputs are looked at first, while they are in cache.
     passing.steps = Program([*filter(passing.readers.get, by_item.values()), *outputs]).steps
     return passing
 
 
+def _as(step: Step, dtype: Any) -> Step:
+    return step if step.dtype == dtype else make(Cast(dtype), [step])
+
+
 def _lost(program: Program, prober: Prober) -> list[frozenset[Step]]:
     """For each output, the tensors at which a float input first becomes bytes on its way there."""
-    rounded = {step.inputs[0] for step in program.steps if step.is_a(Quantize)}
+    # A convolution rounds its addend with its sums.
+    rounding = {step for step in program.steps if step.is_a(Quantize, ByteConv)}
+    rounded = {source for step in rounding for source in step.reads()}
     unwatched = {
         step
         for step, ref in prober.inputs.items()
-        if not step.constant and ref.dtype in (None, "float32")
+        if not step.constant and ref.dtype in (None, *_FLOATS)
     }
     reaching: dict[Step, frozenset[Step]] = {}
     lost: dict[Step, frozenset[Step]] = {}
@@ -55,7 +64,7 @@ def _lost(program: Program, prober: Prober) -> list[frozenset[Step]]:
         reads = step.reads()
         reaching[step] = frozenset().union(*map(reaching.__getitem__, reads))
         through = frozenset().union(*map(lost.__getitem__, reads))
-        lost[step] = reaching[step] if step.is_a(Quantize) else through
+        lost[step] = reaching[step] if step in rounding else through
         if step.dtype != "uint8" and not unwatched.isdisjoint([step, *reads]):
             unwatched.add(step)
             if step in rounded:
@@ -66,20 +75,7 @@ def _lost(program: Program, prober: Prober) -> list[frozenset[Step]]:
 
 def _following_batch(steps: Sequence[Step], prober: Prober) -> set[Step]:
     """Those whose first axis is that of the inputs, at two sizes."""
-    samples = prober.samples() or []
-    varying = [at for at, step in enumerate(prober.inputs) if samples and not step.constant]
-    size = samples[varying[0]].shape[:1] if varying else ()
-    if not size:
-        return set()
-    larger = [
-        np.empty((size[0] + 1, *x.shape[1:]), x.dtype)
-        if at in varying and x.shape[:1] == size
-        else x
-        for at, x in enumerate(samples)
-    ]
-    with contextlib.suppress(RuntimeError):  # the model has one size of batch
-        shapes = zip(steps, prober.shapes(steps, samples), prober.shapes(steps, larger))
-        return {
-            step for step, one, other in shapes if (*one[:1], *other[:1]) == (*size, size[0] + 1)
-        }
-    return set()
+    size, pairs = prober.at_two_batches(steps)
+    return {
+        step for step, (one, other) in pairs.items() if (*one[:1], *other[:1]) == (size, size + 1)
+    }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..writing import write_plan
 from .codes import Statistics
 
 Arrays = Sequence[np.ndarray]
+Shape = tuple[int, ...]
 
 
 class Prober:
@@ -32,12 +34,30 @@ class Prober:
         array, digest = artifact.pack(buffers or [b""])
         return native.Runner({**attrs, "artifact": digest}, array)
 
-    def shapes(self, outputs: Iterable[Step], inputs: Arrays) -> list[tuple[int, ...]]:
+    def shapes(self, outputs: Iterable[Step], inputs: Arrays) -> list[Shape]:
         """Float32 weights are passed as inputs, so that they are not copied."""
         program = Program(list(outputs))
         weights = [step for step in program.steps if step.is_a(Frozen) and step.dtype == "float32"]
         arrays = [*inputs, *(np.asarray(step.data, order="C") for step in weights)]
         return self._runner(program, [*self.inputs, *weights]).shapes(arrays)
+
+    def at_two_batches(self, steps: Sequence[Step]) -> tuple[int, dict[Step, tuple[Shape, Shape]]]:
+        """The samples' size of batch, and the shapes at that size and the next."""
+        samples = self.samples() or []
+        varying = [at for at, step in enumerate(self.inputs) if samples and not step.constant]
+        if not (varying and samples[varying[0]].ndim):
+            return 0, {}
+        size = len(samples[varying[0]])
+        larger = [
+            np.empty((size + 1, *x.shape[1:]), x.dtype)
+            if at in varying and x.shape[:1] == (size,)
+            else x
+            for at, x in enumerate(samples)
+        ]
+        with contextlib.suppress(RuntimeError):  # the model has one size of batch
+            pairs = zip(self.shapes(steps, samples), self.shapes(steps, larger))
+            return size, dict(zip(steps, pairs))
+        return size, {}
 
     def batches(self, purpose: str = "") -> Iterator[Arrays]:
         """The region's inputs, for each calibration batch."""

@@ -94,6 +94,7 @@ class Survey:
         self.uses = Counter(step.inputs[1] for step in layers if is_conv(step))
         self.values = prober.values(self._needed_constants(layers))
         self.shapes = self._shapes()
+        self._broadcast = self._broadcast_over_batch()
         self.statistics: dict[Step, Statistics] = {}
         self._row_means: dict[Step, np.ndarray] = {}
         self.choices = {step: self._choose(step, options) for step in layers}
@@ -117,6 +118,20 @@ class Survey:
                 return dict(zip(values, self.prober.shapes(values, samples)))
         return {}
 
+    def _broadcast_over_batch(self) -> set[Step]:
+        """Convolutions that are added to a larger batch than their own, which one item hides."""
+        adding = [
+            s
+            for s in self.steps
+            if is_conv(s) and any(link.axis is None and link.operand for link in s.post)
+        ]
+        single = [step for step in adding if self.shapes.get(step, ())[:1] == (1,)]
+        if not single:
+            return set()
+        _, pairs = self.prober.at_two_batches([*single, *(step.inputs[0] for step in single)])
+        batch = {step: larger[:1] for step, (_, larger) in pairs.items()}
+        return {step for step in single if batch.get(step) != batch.get(step.inputs[0])}
+
     def is_rescaling(self, step: Step) -> bool:
         """Whether it scales and shifts each channel, and then perhaps clips."""
         if not step.is_a(Map) or step.constant or not step.post:
@@ -137,6 +152,7 @@ class Survey:
         shape = self.shapes.get(layer, ())
         fits = self.shapes.get(link.operand) == shape == self._own_shape(layer)
         same_batch = self._inputs[link.operand] <= self._inputs[layer.inputs[0]]
+        same_batch &= layer not in self._broadcast
         return link.operand if fits and same_batch and min(shape[1:]) > 1 else None
 
     def _own_shape(self, layer: Step) -> tuple[int, ...] | None:

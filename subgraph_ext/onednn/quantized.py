@@ -98,3 +98,21 @@ def int8_weights(region: Region) -> set[Ref]:
 def layers_among(nodes: Iterable[Node]) -> set[str]:
     """The names of the layers that MXNet has quantized."""
     return {node.name for node in nodes if is_quantized(node) and node.op.endswith(_LAYERS)}
+
+
+def layers_with_ranges(nodes: Iterable[Node]) -> set[str]:
+    """Those whose input has a range that was calibrated. MXNet finds the others' on each call."""
+    ranged: set[Node] = set()
+    layers = set()
+    for node in filter(is_quantized, nodes):
+        is_layer = node.op.endswith(_LAYERS)
+        data = node.inputs[:1] if is_layer else node.inputs
+        given = all(
+            ref.node in ranged if is_coded(ref) else ref.dtype != "float32" or ref.node.is_param
+            for ref in data
+        )
+        if given and is_layer:
+            layers.add(node.name)
+        if "max_calib_range" in node.attrs or (given and not is_layer):
+            ranged.add(node)
+    return layers

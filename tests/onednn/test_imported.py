@@ -164,6 +164,13 @@ def test_without_ranges_only_the_weights_of_convolutions_are_known():
     assert signal_to_noise(*fast.run(), *model.reference()) > 25
 
 
+def test_a_wide_clip_is_not_taken_for_a_range():
+    b = Builder()
+    model = b.model(b.conv(mx.sym.clip(b.conv(b.input((2, 8, 9, 9))), -1e4, 1e4)))
+    fast = quantized_by_mxnet(model, calib_mode="none").optimized("onednn_ext", {})[0]
+    assert signal_to_noise(fast.run()[0], model.reference()[0]) > 30
+
+
 @only_v1
 def test_a_symbol_that_was_quantized_without_fusion(monkeypatch):
     monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "NONE")  # or MXNet calibrates the fused graph

@@ -270,6 +270,7 @@ def test_exclude_takes_blocks_and_parameters():
         return precisions(in_int8(as_model(net, [x]), exclude=exclude))
 
     assert chosen([net[3], net[6].bias]) == ["int8", "float32", "float32"]
+    assert chosen(net[3].collect_params()) == ["int8", "float32", "int8"]
     assert chosen(net) == ["float32"] * 3
     with pytest.raises(ValueError, match="Conv2D with no weight in this model"):
         chosen([mx.gluon.nn.Conv2D(1, 1)])
@@ -348,6 +349,16 @@ def test_beyond_the_calibrated_range_answers_level_off_and_never_wrap(groups):
     levels = np.float32([*(-size for size in sizes[::-1]), *sizes])
     (y,) = with_samples(fast, np.ones((1, 16, 8, 8)) * levels[:, None, None, None]).run()
     assert np.isfinite(y).all() and (np.diff(y, axis=0) >= 0).all() and (y[0] < y[-1]).all()
+
+
+def test_a_dense_layer_whose_columns_have_very_different_units_stays_float32():
+    b, units = Builder(), np.float32([2e4, *[1] * 9])
+    y = b.dense(sym.relu(b.dense(b.input((8, 10), sample(8, 10).asnumpy() * units), 32)), 3)
+    b.params["p0_weight"] /= units
+    model = b.model(y)
+    fast = in_int8(model)
+    assert precisions(fast) == ["float32", "int8"] and decibels(fast, model) > 30
+    assert layers(fast)[0].reason.startswith("in int8 it would err by")
 
 
 def test_a_weight_that_two_regions_read_stays_float32():

@@ -67,7 +67,8 @@ def quantize(
 ) -> tuple[Program, dict[str, str]]:
     """The new program, and the attributes that tell of its layers."""
     imported = quantized.layers_among(region.nodes)
-    survey = Survey(program, Prober(inputs, region, options), options, imported)
+    ranged = quantized.layers_with_ranges(region.nodes)
+    survey = Survey(program, Prober(inputs, region, options), options, imported, ranged)
     layers, choices, tolerance = Layers(survey), survey.choices, _TOLERANCE
     if options["max_error"] is not None and region.calibration is not None:
         choices = errors.meeting(_limit(options), survey, layers)
@@ -75,6 +76,10 @@ def quantize(
     rewriting = Rewriting(survey, layers, choices)
     rounded = [step for step, choice in choices.items() if choice.precision != FLOAT32]
     own = errors.own_errors(survey, rewriting, rounded)
+    if options["max_error"] is None and (ruined := errors.ruined(own, _TOLERANCE)):
+        choices = {**choices, **ruined}
+        rewriting = Rewriting(survey, layers, choices)
+        rounded = [step for step in rounded if step not in ruined]
     own = {step: float(f"{own.get(step, layers.weight_errors[step]):.3g}") for step in rounded}
     rows = [
         (step.nodes[:1], choices[step].precision, own.get(step), choices[step].reason)

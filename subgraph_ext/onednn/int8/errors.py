@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from ..kinds import Map, Reduce
-from ..passes.patterns import is_layer
+from ..passes.patterns import is_dense, is_layer
 from ..steps import Link, Step, make
 from .layers import Layers
 from .probes import Arrays, progress
@@ -42,6 +42,15 @@ def own_errors(survey: Survey, rewriting: Rewriting, layers: Iterable[Step]) -> 
         step: math.sqrt(noise / signal)
         for step, noise, signal in zip(measured, results[::2], results[1::2])
         if 0 < signal < math.inf and noise < math.inf
+    }
+
+
+def ruined(own: Mapping[Step, float], limit: float) -> dict[Step, Choice]:
+    """A dense layer's row has one scale, which a column in far larger units takes for itself."""
+    return {
+        step: Choice(FLOAT32, f"in int8 it would err by {error:.0%}")
+        for step, error in own.items()
+        if is_dense(step) and error > limit
     }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Set, ValuesView
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -10,7 +10,9 @@ from typing import Any
 def entries(exclude: Any) -> list[Any]:
     if isinstance(exclude, str):
         exclude = exclude.split(",")
-    given = exclude if isinstance(exclude, (list, tuple, set)) else [exclude]
+    elif hasattr(exclude, "values"):  # what `collect_params` gives
+        exclude = exclude.values()
+    given = exclude if isinstance(exclude, (list, tuple, Set, ValuesView)) else [exclude]
     stripped = (each.strip() if isinstance(each, str) else each for each in given)
     return [each for each in stripped if each not in (None, "")]
 

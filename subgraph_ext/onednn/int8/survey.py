@@ -26,6 +26,7 @@ INT8, INT8_WEIGHTS, FLOAT32 = "int8", "int8 weights", "float32"
 _MAX_DEPTH, _MAX_DEPTHWISE_TAPS, _STEP = 1 << 16, 128, 8
 _FEWEST_RECURRENT_UNITS = 256
 _LARGE_WEIGHT = 1024
+_NO_RANGE = "the model gives its input no range"
 
 _joins_channels = Pattern(Concat, axis=1)
 _subsamples = Pattern(Subsample, stride=ANY)
@@ -70,10 +71,12 @@ class Survey:
         prober: Prober,
         options: Mapping[str, Any],
         quantized: Collection[str],
+        ranged: Collection[str],
     ) -> None:
-        """`quantized` names the layers that came to us as int8."""
+        """`quantized` names the layers that came to us as int8, and `ranged` those of them whose
+        input has a calibrated range."""
         _set_apart_prologues(program)
-        self._quantized = quantized
+        self._quantized, self._ranged = quantized, ranged
         self.program, self.prober = program, prober
         self.steps = [step for step in program.steps if not (step.constant or step.is_a(Input))]
         self.readers: dict[Step, list[Step]] = defaultdict(list)
@@ -199,6 +202,8 @@ class Survey:
             )
         if not (is_dense(step) or came_as_int8) and self.prober.calibration is None:
             return Choice(FLOAT32, "a convolution needs calibration")
+        if is_conv(step) and self.prober.calibration is None and step.nodes[0] not in self._ranged:
+            return Choice(FLOAT32, _NO_RANGE)  # a clip of the model's own may be far too wide
         if weight[0].size > _MAX_DEPTH:
             return Choice(INT8_WEIGHTS, "its sums could overflow")
         return Choice(INT8) if is_dense(step) else self._choose_for_image(step, weight)
@@ -227,7 +232,7 @@ class Survey:
                 axes.update(dict.fromkeys(step.inputs, 1))
         if self.prober.calibration is None:
             self.statistics = bounds.statistics(self.program, axes, self._channels(computing))
-            why = "the model gives its input no range"
+            why = _NO_RANGE
         else:
             self._measure(axes, computing)
             why = "its input was not finite in calibration"

@@ -40,6 +40,17 @@ def convolutional():
     return b.model(b.dense(relu(b.dense(x, 40)), 10))
 
 
+def never_saturating():
+    """Without VNNI, MXNet adds neighbouring products in 16 bits. Here one of each two is zero."""
+    model = convolutional()
+    for name, array in list(model.params.items()):
+        if array.ndim > 1 and array.shape[1] > 3:
+            weight = array.asnumpy() * np.float32(2**0.5)
+            weight[:, 1::2] = 0
+            model.params[name] = runtime.to_ndarray(weight)
+    return model
+
+
 def sums():
     b = Builder()
     x = b.conv(b.input((2, 8, 9, 9)))
@@ -118,7 +129,7 @@ def test_a_quantized_model_is_taken_whole_and_is_close_to_the_original(make, opt
 
 def test_its_own_ranges_hold():
     """Beyond them both saturate, and float32 does not."""
-    model = convolutional()
+    model = never_saturating()
     theirs = quantized_by_mxnet(model)
     fast = taken(theirs)
     kinds = [step["kind"] for step in plan_steps(fast)]
@@ -130,7 +141,7 @@ def test_its_own_ranges_hold():
 
 
 def test_it_states_its_tolerance_and_is_saved_small(tmp_path):
-    model = convolutional()
+    model = never_saturating()
     theirs = quantized_by_mxnet(model)
     theirs.save(tmp_path / "theirs")
     (x,) = theirs.samples.values()

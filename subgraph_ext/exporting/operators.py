@@ -13,6 +13,7 @@ from .writing import Writer
 Convert = Callable[[Writer], str]
 OPERATORS: dict[str, Convert] = {}
 
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _CHANNELS_FIRST = (None, "NCW", "NCHW", "NCDHW")
 _ACTIVATIONS = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "softsign": "Softsign"}
 _FUNCTIONS = {"abs": "Abs", "exp": "Exp", "log": "Log", "negative": "Neg", "sqrt": "Sqrt"}
@@ -57,9 +58,16 @@ def _operator(*names: str) -> Callable[[Convert], None]:
     return lambda convert: OPERATORS.update(dict.fromkeys(names, convert))
 
 
+def _function(op: Writer, kind: str) -> str:
+    if kind != "Sigmoid":
+        return op.add(kind, op.x)
+    # ONNX Runtime's own is off by up to 1e-7, which is all of a small probability.
+    return op.add("Reciprocal", op.add("Add", op.add("Exp", op.add("Neg", op.x)), op.constant(1)))
+
+
 @_operator(*_UNARY)
 def _unary(op: Writer) -> str:
-    return op.add(_UNARY[op.node.op], op.x)
+    return _function(op, _UNARY[op.node.op])
 
 
 @_operator(*_BINARY)
@@ -82,7 +90,7 @@ def _sum(op: Writer) -> str:
 
 @_operator("Activation")
 def _activation(op: Writer) -> str:
-    return op.add(_ACTIVATIONS[op.choice("act_type", _ACTIVATIONS)], op.x)
+    return _function(op, _ACTIVATIONS[op.choice("act_type", _ACTIVATIONS)])
 
 
 @_operator("LeakyReLU")
@@ -93,9 +101,19 @@ def _leaky_relu(op: Writer) -> str:
         curve = op.add("Erf", op.add("Div", op.x, op.constant(math.sqrt(2))))
         doubled = op.add("Mul", op.x, op.add("Add", curve, op.constant(1)))
         return op.add("Mul", doubled, op.constant(0.5))
+    if kind == "leaky":
+        return op.add("LeakyRelu", op.x, alpha=slope)
     if kind == "selu":
-        return op.add("Selu", op.x)
-    return op.add("LeakyRelu" if kind == "leaky" else "Elu", op.x, alpha=slope)
+        return op.add("Mul", _elu(op, _SELU_ALPHA), op.constant(_SELU_SCALE))
+    return _elu(op, slope)
+
+
+def _elu(op: Writer, alpha: float) -> str:
+    """ONNX Runtime's exp(x) - 1 loses the digits of a small x. It equals 2t / (1 - t), where t is
+    tanh(x / 2)."""
+    t = op.add("Tanh", op.add("Mul", op.add("Min", op.x, op.constant(0)), op.constant(0.5)))
+    curve = op.add("Div", t, op.add("Sub", op.constant(1), t))
+    return op.add("Add", op.add("Relu", op.x), op.add("Mul", curve, op.constant(2 * alpha)))
 
 
 @_operator("clip")

@@ -85,6 +85,16 @@ def test_each_kind_of_operator_is_taken_and_right():
     assert_matches(model, backend=EveryRegion.name, takes=used)
 
 
+def test_small_results_keep_their_digits():
+    b = Builder()
+    x = b.input((4, 50))
+    small = mx.sym.sigmoid(x - 14), mx.sym.log(mx.sym.Activation(x - 20, "sigmoid"))
+    model = b.model(*small, mx.sym.LeakyReLU(x * 1e-5, act_type="selu"))
+    optimized, _ = model.optimized(EveryRegion.name, {})
+    for ours, theirs in zip(optimized.run(), model.run()):
+        assert abs(ours - theirs).max() < 1e-4 * abs(theirs).max()
+
+
 def test_a_node_that_onnx_would_compute_otherwise_is_refused_with_a_reason():
     b = Builder()
     x = b.input((1, 2, 6, 6))

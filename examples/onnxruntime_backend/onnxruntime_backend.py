@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from subgraph_ext import Backend, Compiled, Graph, Option, Refusal, Region, onnx_refusal, to_onnx
+
+# Or the import starts threads that a forked child, such as a server's worker, waits for at exit.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
 
 Options = Mapping[str, Any]
 HEAVY = ("Convolution", "FullyConnected")

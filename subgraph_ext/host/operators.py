@@ -102,6 +102,15 @@ class Operator:
 _loaded: weakref.WeakValueDictionary[Hashable, Operator] = weakref.WeakValueDictionary()
 
 
+def _keep_inherited() -> None:
+    """A runtime that is freed waits for its threads, and a forked child has none of them."""
+    for operator in list(_loaded.values()):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(operator))  # a list would be freed at exit
+
+
+os.register_at_fork(after_in_child=_keep_inherited)
+
+
 def _load(
     identity: Identity, payload: Callable[[], bytes], weights: Mapping[str, np.ndarray]
 ) -> Operator:

@@ -74,6 +74,14 @@ def test_operators_load_once_and_go_with_their_model(tanh, as_block, monkeypatch
     assert not any(each() for each in tanh.loaded)
 
 
+def test_a_forked_child_never_frees_its_parents_operator(monkeypatch):
+    monkeypatch.setattr(operators, "_loaded", weakref.WeakValueDictionary())
+    operator = operators._loaded["key"] = operators.Operator("tanh", np.tanh, Tanh())
+    operators._keep_inherited()
+    del operator
+    assert "key" in operators._loaded
+
+
 def test_a_damaged_artifact_is_refused(tanh):
     optimized, _ = chain(1).optimized("tanh", {})
     (frozen,) = optimized.params.values()

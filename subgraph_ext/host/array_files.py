@@ -37,6 +37,8 @@ class CalibrationFiles:
 
 
 def _files_at(path: Path) -> list[Path]:
+    if not path.exists():
+        raise FileNotFoundError(f"there is no file {path}")
     if not path.is_dir():
         return [path]
     # Hidden ones are an archiver's notes, such as ._0.npy.

@@ -12,7 +12,18 @@ import mxnet as mx
 import numpy as np
 
 from .. import settings
-from . import asked, binding, blocks, hazards, inference, ledger, measuring, names, runtime
+from . import (
+    asked,
+    binding,
+    blocks,
+    hazards,
+    inference,
+    ledger,
+    measuring,
+    names,
+    runtime,
+    snapshots,
+)
 
 NEVER = "it is not hybridized"
 _CALLS_BEFORE_WARNING = 8  # a script may call a block a few times to initialise it
@@ -141,7 +152,9 @@ def _hybridized(
             for each in arrays
         ),
     )
-    if record.changed or block._cached_op is None or len(record.proven) == _MOST_SIGNATURES:
+    snapshot = vars(block).get(snapshots.KEY)
+    is_stale = record.changed or snapshot is None or snapshot.change()
+    if is_stale or block._cached_op is None or len(record.proven) == _MOST_SIGNATURES:
         record.proven.clear()
     if signature not in record.proven:
         with asked.plain_mxnet():  # some of its children may be hybridized
@@ -165,14 +178,11 @@ def _prove(
     family = blocks.family(block)
     for member in family:
         _watchers.setdefault(member, weakref.WeakSet()).add(record)
-    sizes, record.changed = _collection_sizes(family), None
+    before, record.changed = _snapshot(family), None
     results = original()
     try:
-        grown = (key for key, size in _collection_sizes(family).items() if sizes.get(key) != size)
-        if changed := record.changed or next(grown, (None, None))[1]:
-            if (
-                not record.has_settled
-            ):  # some blocks finish setting themselves up in their first call
+        if changed := record.changed or before.change():
+            if not record.has_settled:  # some blocks finish setting up in their first call
                 record.has_settled = True
                 return results, f"that call set its attribute '{changed}'"
             raise _Unfit(f"a call changes its attribute '{changed}'")
@@ -185,6 +195,7 @@ def _prove(
         record.refusal = f"it cannot be hybridized: {unfit}"
         return results, record.refusal
     record.containers, record.changed = _containers(results), None
+    vars(block)[snapshots.KEY] = _snapshot(family)  # not in the record, as it may reach the block
     entry = ledger.of_block(block)
     entry.note("it was hybridized for its inference calls")
     if ledger.Ledger.check and entry.speed_up is None:
@@ -194,13 +205,13 @@ def _prove(
     return results, None
 
 
-def _collection_sizes(family: Sequence[Any]) -> dict[tuple[int, str], int]:
-    return {
-        (id(member), key): len(value)
+def _snapshot(family: Sequence[Any]) -> snapshots.Snapshot:
+    return snapshots.Snapshot(
+        (key, value)
         for member in family
         for key, value in vars(member).items()
-        if isinstance(value, (list, dict, set)) and key not in _GLUONS and "subgraph_ext" not in key
-    }
+        if key not in _GLUONS and "subgraph_ext" not in key
+    )
 
 
 def _graph_results(block: Any, record: Record, args: Sequence[Any]) -> list[np.ndarray]:

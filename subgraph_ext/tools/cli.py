@@ -11,9 +11,11 @@ import warnings
 from collections.abc import Callable, Sequence
 
 from .. import __version__
-from ..settings import CHECK, REPORT
+from ..backend import HOST_BACKENDS
+from ..settings import BACKEND, CHECK, REPORT
 from .errors import TOLERANCE
 
+_OWN_BACKEND = "onednn_ext"
 _COMMANDS = {
     "demo": "optimize a built-in model and show what happened",
     "run": "run a Python script under a backend, and show what became of its models",
@@ -27,8 +29,8 @@ _COMMANDS = {
 }
 
 
-def _add_backend(add: Callable[..., object]) -> None:
-    add("-b", "--backend", default="onednn_ext", help="a name, or several with commas")
+def _add_backend(add: Callable[..., object], default: str = _OWN_BACKEND) -> None:
+    add("-b", "--backend", default=default, help="a name, or several with commas")
     add(
         "-o",
         "--option",
@@ -47,7 +49,8 @@ def _add_backend(add: Callable[..., object]) -> None:
 
 
 def _add_script(add: Callable[..., object]) -> None:
-    _add_backend(add)
+    inherited = os.environ.get(BACKEND, "").strip()
+    _add_backend(add, _OWN_BACKEND if inherited in ("", *HOST_BACKENDS) else inherited)
     add(
         "--check",
         action="store_true",
@@ -65,7 +68,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
+        # argparse would stop at a script's own flag, such as --h, that abbreviates two of ours.
+        command = commands.add_parser(
+            name, help=summary, description=summary, allow_abbrev=name != "run"
+        )
         add = command.add_argument
         if name == "run":
             _add_script(add)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from .. import settings
+from ..backend import HOST_BACKENDS
 from ..host import asked
 from ..host.hybridizing import NEVER
 from .summary import summary
@@ -23,7 +25,10 @@ def run(arguments: Namespace) -> int:
     if not command:
         raise ValueError("run needs a script, or -m and a module")
     if not (arguments.module or os.path.exists(command[0])):
-        raise FileNotFoundError(f"there is no file {command[0]}")
+        hint = "; name the script itself, or -m and a module" if shutil.which(command[0]) else ""
+        raise FileNotFoundError(f"there is no file {command[0]}{hint}")
+    if arguments.backend in HOST_BACKENDS:
+        raise ValueError(f"run cannot see what MXNet's own backend '{arguments.backend}' does")
     if not settings.autoload_enabled():
         raise ValueError("SUBGRAPH_EXT_AUTOLOAD is off, so a script would run without us")
     asked.parse_pairs(arguments.option)

@@ -11,7 +11,7 @@ from ..api.model import Model
 from ..host import binding, inference, measuring, runtime
 from ..host.ledger import Entry, Ledger, log
 from ..host.substitutes import Substitute
-from . import reference
+from . import nans, reference
 from .check import allowed_error
 from .errors import TOLERANCE, largest_error
 from .report import some
@@ -61,6 +61,11 @@ def _compare(entry: Entry, substitute: Substitute, source: Model, served: list[A
     drift = 0.0 if reference.draws_samples(source) else largest_error(served, answer(optimized))
     error = max(result.error, drift)
     entry.error = max(entry.error or 0, error)
+    cause = ""
+    if error > limit or not result.is_finite:
+        _, cause = nans.find_cause(source, result.is_finite)
+    if cause:
+        entry.note(cause, logging.WARNING)
     if not result.ok or drift > limit:
         entry.is_wrong = verdict.is_wrong = True
         text = f"MISMATCH: error {error:.1e} (limit {limit:.2g}); MXNet runs it from now on"
@@ -68,6 +73,8 @@ def _compare(entry: Entry, substitute: Substitute, source: Model, served: list[A
     log.info("%s: error %.1e (limit %.2g)", entry.model, error, limit)
     if limit > TOLERANCE:
         entry.note(f"with these options, its error may be up to {limit:.2g}")
+    if cause:
+        return  # rounding would be the wrong explanation
     if result.near_ties:
         entry.note(f"its error is rounding: near-ties fall otherwise in {some(result.near_ties)}")
     elif result.float64:

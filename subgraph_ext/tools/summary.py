@@ -23,7 +23,9 @@ def summary(ledgers: Sequence[Mapping[str, Any]]) -> Report:
     for model in models:
         alike.setdefault(tuple(_remarks(model)), []).append(model["model"])
     parts += ["\n  ".join([some(names), *remarks]) for remarks, names in alike.items() if remarks]
-    return Report(data, "what became of each model:\n\n" + "\n\n".join(parts))
+    is_idle = not any(each["optimized"] or each["is_wrong"] for each in models)
+    title = "no call was optimized, or checked:" if is_idle else "what became of each model:"
+    return Report(data, "\n\n".join([title, *parts]))
 
 
 def _merged(ledgers: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -55,7 +57,7 @@ def _merged(ledgers: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 def _row(model: Mapping[str, Any]) -> tuple[str, ...]:
     more = "" if model["is_exact"] else "+"
     nodes = model["taken"] + sum(count for *_, count in model["left"])
-    error = "-" if model["error"] is None else f"{model['error']:.0e}"
+    error = "-" if model["error"] is None else f"{model['error']:.0e}".replace("0e+00", "0")
     return (
         model["model"],
         f"{model['optimized'] + sum(model['bypassed'].values())}{more}",

@@ -77,6 +77,18 @@ def test_run_keeps_a_scripts_status(tmp_path, capfd):
     assert "the script did not import MXNet" in capfd.readouterr().err
 
 
+@pytest.mark.parametrize(("value", "backend"), [("careless",) * 2, ("NONE", "onednn_ext")])
+def test_run_takes_the_variables_backend_and_leaves_a_scripts_flags(
+    value, backend, tmp_path, monkeypatch, capfd
+):
+    subgraph_ext.register(Careless())
+    monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", value)
+    path = tmp_path / "tells.py"
+    path.write_text("import os, sys; print(os.environ['MXNET_SUBGRAPH_BACKEND'], *sys.argv[1:])")
+    assert main(["run", str(path), "--h", "3"]) == 0
+    assert capfd.readouterr().out == f"{backend} --h 3\n"
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -85,6 +97,9 @@ def test_run_keeps_a_scripts_status(tmp_path, capfd):
         (["-o", "threads"], "an option is written NAME=VALUE, not 'threads'"),
         (["-o", "precision=int8", "-o", "freeze=no"], "with these options, backend 'onednn_ext'"),
         (["absent.py"], "there is no file absent.py"),
+        (["sh"], "there is no file sh; name the script itself"),
+        (["-o", "precision=int8", "-o", "calibration=absent"], "there is no file absent"),
+        (["-b", "NONE"], "run cannot see what MXNet's own backend 'NONE' does"),
     ],
 )
 def test_a_mistake_gets_one_line_before_the_script_starts(flags, message, script, capfd):
@@ -160,6 +175,17 @@ def test_int8_with_calibration_files_is_checked_at_its_own_limit(entries, monkey
     assert 1e-4 < error < 0.1 and entry.error == pytest.approx(error, 0.01) and not entry.is_wrong
 
 
+def test_a_check_names_the_weight_that_makes_nan(entries, monkeypatch):
+    net, x = small_net()
+    variance = next(each for name, each in net.collect_params().items() if name.endswith("_var"))
+    variance.data()[0] = -1
+    monkeypatch.setattr(Ledger, "check", served.check_call)
+    net.hybridize()
+    net(x)
+    (note,) = list(entries)[-1].notes
+    assert note.startswith("NaN comes from the weights, in MXNet too: the variance")
+
+
 class Careless(Backend):
     name = "careless"
 
@@ -187,6 +213,7 @@ def test_after_a_mismatch_mxnet_answers(entries, monkeypatch, caplog):
 
 def test_only_blocks_that_allow_it_are_hybridized():
     code = """
+        import types
         from helpers import *
         from subgraph_ext.host.ledger import Ledger
 
@@ -223,6 +250,24 @@ def test_only_blocks_that_allow_it_are_hybridized():
         assert (optimized, why) == (3, "") and type(net(ones)) is tuple and not net._active
         net.factor = 5
         assert_close(net(ones), ones * 15)
+
+        def stores(net, y):
+            net.seen[:] = [y]
+            return y
+
+        net, _, why = run("Stores", stores, [3, -3, 3])
+        assert "attribute 'seen'" in why
+        assert_close(net.seen[0], ones * 3)
+        net = Net(lambda n, y: y * float(n.config.sizes[0][0] if hasattr(n, "config") else 1))
+        net.config = types.SimpleNamespace(sizes=[[2]])
+        for factor, change in enumerate([
+            "pass", "net.config.sizes[0][0] = 3", "net.config.sizes = [np.array([4])]",
+            "net.config.sizes[0] += 1",
+        ], 2):
+            exec(change)
+            assert_close(net(ones), ones * 3 * factor)
+        del net.config
+        assert_close(net(ones), ones * 3)
     """
     variables = {"SUBGRAPH_EXT_HYBRIDIZE": 1, "SUBGRAPH_EXT_REPORT": 1}
     python(code, MXNET_SUBGRAPH_BACKEND="onednn_ext", **variables)

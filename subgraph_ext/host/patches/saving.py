@@ -12,7 +12,7 @@ from mxnet.contrib import quantization
 from mxnet.gluon import Block, HybridBlock, Parameter
 
 from ...partition.rewrite import names_artifact
-from .. import binding, blocks, notices, runtime, shadows
+from .. import binding, blocks, notices, runtime, shadows, snapshots
 from .declare import Patches
 
 patch = Patches()
@@ -23,6 +23,7 @@ def _getstate(block: Any) -> dict[str, Any]:
     """A CachedOp cannot be pickled, and neither can 2.0's weak references to children."""
     state = {**vars(block), "_cached_op": None}
     state.pop(shadows.KEY, None)
+    state.pop(snapshots.KEY, None)
     if runtime.IS_V2:
         state["_children"] = {name: child() for name, child in block._children.items()}
     return state

@@ -31,6 +31,13 @@ def _set(original: Any, block: Any, name: str, value: Any) -> None:
         hybridizing.notice_change(block, name)
 
 
+@guards.addition(Block, "__delattr__")
+def _delete(block: Any, name: str) -> None:
+    """The same."""
+    object.__delattr__(block, name)
+    hybridizing.notice_change(block, name)
+
+
 @guards(Block, "register_forward_hook", "register_forward_pre_hook", "register_child")
 def _register(original: Any, block: Any, *args: Any, **kwargs: Any) -> Any:
     """The same."""

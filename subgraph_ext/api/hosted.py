@@ -22,6 +22,7 @@ from ..serving.arrays import as_targets, converted, own_dtype
 from ..serving.engine import Contents, Port
 from . import regions, saved, saving
 from .dtypes import variable_dtypes
+from .integers import is_exact_in
 from .model import Model, as_model
 from .ports import describe
 
@@ -105,13 +106,13 @@ class Hosted:
         return _delivered(outputs, out)
 
     def _run_untyped(self, values: list[Any]) -> list[np.ndarray]:
-        """Without samples, integers stay integers if the model takes them so."""
+        """Without samples, integers stay integers if the model loses nothing by it."""
         given = tuple(map(own_dtype, values))
         if given not in self._dtypes:
             with _turn:
                 dtypes, fallback = self._candidates(given)
             if dtypes != fallback:
-                with contextlib.suppress(RuntimeError, mx.MXNetError):  # an operator wants reals
+                with contextlib.suppress(RuntimeError, mx.MXNetError):  # an operator refuses them
                     outputs = self._run(values, dtypes)
                     self._dtypes[given] = dtypes
                     return outputs
@@ -121,15 +122,17 @@ class Hosted:
         return self._run(values, self._dtypes[given])
 
     def _candidates(self, given: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """The dtypes to try, and those that the model asks for or else float32."""
+        """The dtypes to try first and second: those given, and the model's own or else float32."""
         model = self._model
         wanted = variable_dtypes(model.symbol, model.params) or {}
         fallback = [wanted.get(name, np.float32) for name in model.inputs]
         if list(given) == fallback:
             return fallback, fallback
         arrays = {name: np.empty(0, dtype) for name, dtype in zip(model.inputs, given)}
-        fits = variable_dtypes(model.symbol, {**model.params, **arrays}) is not None
-        return list(given) if fits else fallback, fallback
+        if variable_dtypes(model.symbol, {**model.params, **arrays}) is None:
+            return fallback, fallback
+        is_exact = is_exact_in(model, given, fallback)
+        return (list(given), fallback) if is_exact else (fallback, list(given))
 
     def _run(self, values: list[Any], dtypes: Sequence[Any]) -> list[np.ndarray]:
         given = {

@@ -96,7 +96,10 @@ class Predictor:
         if len(arrays) == 1 and isinstance(arrays[0], Mapping):
             named = dict(**arrays[0], **named)
             arrays = []
-        values = flattened(arrays) if self._engine.is_nested else list(arrays)
+        values = list(arrays)
+        wanted = len(names) - len(named)
+        if self._engine.is_nested or len(values) < wanted:  # a file does not record the nesting
+            values = _ungrouped(arrays, wanted)
         if named:
             rest = names[len(values) :]
             for name in named.keys() - rest:
@@ -125,6 +128,15 @@ class Predictor:
         contents = Contents(*(state[name] for name in Contents._fields))
         samples = [(shape, np.dtype(dtype)) for shape, dtype in contents.samples]
         vars(self).update(state["vars"], _engine=self._restore(contents._replace(samples=samples)))
+
+
+def _ungrouped(arguments: Sequence[Any], wanted: int) -> list[Any]:
+    """A list may group inputs, as a block's states are grouped, or be one input's values."""
+    values = []
+    for argument in arguments:
+        leaves = flattened(argument)
+        values += leaves if all(hasattr(each, "shape") for each in leaves) else [argument]
+    return list(arguments) if len(arguments) == wanted < len(values) else values
 
 
 def _type_of(sample: Any) -> Type:

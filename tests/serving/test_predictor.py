@@ -134,6 +134,29 @@ def test_arrays_in_any_form(pair):
         assert_close(predictor(form, mx.nd.array(y)), expected)
 
 
+def test_a_list_is_a_group_of_inputs_or_one_inputs_values(tmp_path):
+    model = lstm()
+    (x, h, c), expected = (each.asnumpy() for each in model.samples.values()), model.reference()
+    for predictor in (Predictor(compiled(model, tmp_path / "model")), Predictor(model)):
+        for arguments in [(x, [h, c]), (x.tolist(), h, c), (x.tolist(), [h, c]), (list(x), h, c)]:
+            assert_close(predictor(*arguments), expected)
+        with pytest.raises(TypeError, match="2 arrays were given"):
+            predictor(x.tolist(), h)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])
+def test_without_samples_integers_are_not_truncated_or_wrapped(classic, dtype):
+    x, values = sym.var("x"), np.array([[1, 200, 103]], dtype)
+    reals = values.astype(np.float32)
+    for symbol, expected in [
+        (x * 0.5, reals / 2),
+        (x + x, reals * 2),
+        (sym.mean(x, axis=1), reals.mean(1)),
+        (sym.cumsum(sym.cast(x / 255, "float32"), axis=1), np.cumsum(reals / 255, 1)),
+    ]:
+        assert_close(Predictor(symbol, select="all")(values).astype(np.float32), expected)
+
+
 def test_writing_into_the_callers_arrays(pair):
     predictor, (x, y), expected = pair
     first, second = np.zeros((2, 2, 3), np.float32)

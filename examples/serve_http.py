@@ -6,7 +6,8 @@
     curl 127.0.0.1:8000/model
     curl 127.0.0.1:8000/predict -F data=@image.npy -o outputs.npz
 
-A request holds a .npy file for each input, under the input's name. Nobody is authenticated.
+A request holds a .npy file for each input, under the input's name. The answer holds each output
+under its name, with its position added if names repeat. Nobody is authenticated.
 """
 
 from __future__ import annotations
@@ -39,6 +40,9 @@ def read_array(name: str, file: Any) -> np.ndarray:
 def create_app(model: str) -> flask.Flask:
     predictor = Predictor(model, threads=1)  # the workers supply the parallelism
     ports = {"inputs": predictor.inputs, "outputs": predictor.outputs}
+    keys = [port.name for port in ports["outputs"]]
+    if len(set(keys)) < len(keys):  # as when one layer is applied twice
+        keys = [f"{key}_{index}" for index, key in enumerate(keys)]
     app = flask.Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
 
@@ -51,14 +55,18 @@ def create_app(model: str) -> flask.Flask:
 
     @app.post("/predict")
     def predict() -> Any:
-        inputs = {name: read_array(name, file) for name, file in flask.request.files.items()}
+        inputs = {}
+        for name, file in flask.request.files.items(multi=True):
+            if name in inputs:
+                raise BadRequest(f"'{name}' was given twice")
+            inputs[name] = read_array(name, file)
         try:
             outputs = predictor(inputs)
         except (TypeError, ValueError, RuntimeError) as error:  # wrong names, values or shapes
             raise BadRequest(str(error)) from None
         arrays = outputs if isinstance(outputs, list) else [outputs]
         body = io.BytesIO()
-        np.savez(body, **{port.name: array for port, array in zip(ports["outputs"], arrays)})
+        np.savez(body, **dict(zip(keys, arrays)))
         return flask.Response(body.getvalue(), mimetype="application/octet-stream")
 
     @app.errorhandler(HTTPException)

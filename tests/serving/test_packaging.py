@@ -5,6 +5,7 @@ import http.client
 import io
 import json
 import os
+import runpy
 import socket
 import subprocess
 import sys
@@ -12,11 +13,13 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import mxnet as mx
 import numpy as np
 import pytest
 from helpers import ROOT, assert_close, python
 
 import subgraph_ext
+from subgraph_ext.testing.builder import Builder
 
 
 def arrays_of(saved, name):
@@ -121,6 +124,7 @@ def test_the_http_example_under_load_with_bad_requests(saved):
         (form("data", np.array([{}])), "not a .npy file"),
         (form("data", b"\x93NUMPY\x01\x00\x04\x00{(((" + bytes(9)), "not a .npy file"),
         (form("data", x).replace(b"(2, 3, 12, 10)", b"(999999999999,)"[:14]), "not a .npy file"),
+        (form("data", x).removesuffix(b"--part--\r\n") + form("data", x), "given twice"),
         (b"nonsense", "0 arrays were given"),
     ]
 
@@ -140,3 +144,15 @@ def test_the_http_example_under_load_with_bad_requests(saved):
         assert request(address, "POST", "/predict", **{"Content-Length": str(2**30)})[0] == 413
         (port,) = json.loads(request(address, "GET", "/model")[1])["inputs"]
         assert port == {"name": "data", "dtype": "float32", "shape": [None, 3, None, None]}
+
+
+def test_the_http_example_keeps_outputs_that_share_a_name(tmp_path, classic):
+    pytest.importorskip("flask", reason="needs the 'serve' extra")
+    b = Builder()
+    x = b.input((2, 3))
+    model = b.model(*(mx.sym.tanh(b.dense(x, 4), name="head") for _ in range(2)))
+    model.optimized("onednn_ext", {"select": "all"})[0].save(tmp_path / "model")
+    app = runpy.run_path(str(ROOT / "examples/serve_http.py"))["create_app"](tmp_path / "model")
+    body, kind = form("x0", model.samples["x0"].asnumpy()), "multipart/form-data; boundary=part"
+    answer = app.test_client().post("/predict", data=body, content_type=kind)
+    assert_close(list(np.load(io.BytesIO(answer.data)).values()), model.reference())

@@ -12,11 +12,11 @@ import mxnet as mx
 import numpy as np
 
 from ..graph import Graph
-from ..host import batches, binding, blocks, eager, inference, notices, runtime
-from ..host.names import options_of_each, python_backend
+from ..host import batches, binding, blocks, eager, inference, runtime
 from ..host.param_dicts import unprefixed
+from ..host.recompiling import reconfigured
 from ..host.symbols import optimize_symbol
-from . import regions, saving
+from . import saving
 from .dtypes import as_array, widened
 from .gluon import as_block
 from .inputs import guess_inputs, require_complete, require_known, training_hint, variable_names
@@ -46,7 +46,8 @@ class Model:
         used = set(self.symbol.list_inputs())
         arrays = {name: array for name, array in self.arrays.items() if name in used}
         device = runtime.device_of(next(iter(arrays.values()))) if arrays else None
-        symbol = self._reconfigured(backend, options)
+        graph = reconfigured(self.symbol, backend, options)
+        symbol = self.symbol if graph is None else runtime.to_symbol(graph, like=self.symbol)
         options = {**options, "inputs": [name for name in self.inputs if name in used]}
         arguments = self.arguments or self.inputs
         result = optimize_symbol(symbol, backend, arrays, options, device, None, arguments)
@@ -64,20 +65,6 @@ class Model:
         arguments = self.arguments or self.inputs
         data = batches.read(options["calibration"], self.graph(), arguments, specs)
         return {**options, "calibration": data}
-
-    def _reconfigured(self, name: str, options: Mapping[str, Any]) -> Any:
-        """The symbol, with the options given to the regions that the backend made earlier."""
-        if not (options and binding.contents(self.symbol).regions):
-            return self.symbol
-        graph = runtime.to_graph(self.symbol)
-        for each, own in options_of_each(name, options):
-            backend = python_backend(each)
-            if backend and (too_late := regions.reconfigure(graph, backend, own)):
-                notices.warn(
-                    f"{' and '.join(too_late)} cannot apply to the regions that '{backend.name}' "
-                    "has compiled already; optimize the original model instead"
-                )
-        return runtime.to_symbol(graph, like=self.symbol)
 
     def graph(self) -> Graph:
         """With the shapes of the samples."""

@@ -2,56 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..backend import FROZEN, Backend, Executable, owner_name, owner_of
+from ..backend import Executable, owner_name, owner_of
 from ..graph import Graph, Node
 from ..host import runtime
 from ..host.direct import PythonRegion
 from ..native import PYTHON_OPERATOR
-from ..options import resolve
-from ..partition.regions import left, members, walk
-from ..partition.rewrite import LOAD_OPTIONS, options_text
+from ..partition.regions import compiled_by, frozen_params, left, members, walk
 
-__all__ = ["left", "members", "walk"]
+__all__ = ["compiled_by", "frozen_params", "left", "members", "walk"]
 
 backend_of = owner_name
-
-
-def frozen_params(region: Node) -> list[str]:
-    return [node.attrs[FROZEN] for node in region.subgraphs[0].nodes if FROZEN in node.attrs]
-
-
-def compiled_by(graph: Graph, backend: Backend | None) -> list[Node]:
-    """A backend's regions, less those that MXNet's own operators run."""
-    return [
-        node
-        for node in walk(graph)
-        if backend and backend_of(node) == backend.name and node.op != "_CachedOp"
-    ]
-
-
-def reconfigure(graph: Graph, backend: Backend, given: Mapping[str, Any]) -> list[str]:
-    """Gives options to the regions that are compiled already, and names those that come too late."""
-    resolved = resolve(backend.name, backend.options, given)
-    options = {name: resolved[name] for name in given}
-    too_late: set[str] = set()
-    for node in compiled_by(graph, backend):
-        too_late.update(backend.reconfigure_region(node, options))
-        if LOAD_OPTIONS in node.attrs:
-            saved = json.loads(node.attrs[LOAD_OPTIONS])
-            node.attrs[LOAD_OPTIONS] = options_text({**saved, **options})
-        if options.get("select") == "measure":
-            too_late.add("select")
-        if options.get("freeze") is False and frozen_params(node):
-            too_late.add("freeze")
-        if options.get("calibration") is not None:
-            too_late.add("calibration")
-    return [
-        name if name == "calibration" else f"{name}={options[name]}" for name in sorted(too_late)
-    ]
 
 
 def stated_tolerance(graph: Graph) -> float | None:

@@ -20,6 +20,8 @@ class CalibrationFiles:
     def __init__(self, texts: Sequence[str]) -> None:
         self._files: dict[str, list[Path]] = {}
         for name, value in map(split_name, texts):
+            if not value.strip():  # as from an unset variable; it would mean the current folder
+                raise ValueError("a calibration path is empty")
             self._files.setdefault(name, []).extend(_files_at(Path(os.path.expanduser(value))))
         if "" in self._files and len(self._files) > 1:
             raise ValueError("name the input of all the calibration files, or of none")

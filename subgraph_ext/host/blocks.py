@@ -13,6 +13,7 @@ from ..graph import Spec, attributes
 from . import binding, frozen, runtime
 from .calling import Caller
 from .patches import writes
+from .recompiling import warn_of_late_options
 from .symbols import optimize_symbol
 
 _STATE = "_subgraph_ext_state"
@@ -85,6 +86,7 @@ class Runnable:
         device = (
             runtime.device_of(next(iter({**given, **arrays}.values()))) if given or arrays else None
         )
+        warn_of_late_options(self.symbol, backend, options)
         result = optimize_symbol(
             self.symbol,
             backend,

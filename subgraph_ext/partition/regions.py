@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..backend import FROZEN, Region, owner_name
+from ..backend import FROZEN, Backend, Region, owner_name
 from ..graph import Graph, Node, Ref
 from .rewrite import names_output
 
@@ -82,4 +82,17 @@ def members(region: Node) -> list[Node]:
         node
         for node in region.subgraphs[0].nodes
         if not node.is_variable and FROZEN not in node.attrs
+    ]
+
+
+def frozen_params(region: Node) -> list[str]:
+    return [node.attrs[FROZEN] for node in region.subgraphs[0].nodes if FROZEN in node.attrs]
+
+
+def compiled_by(graph: Graph, backend: Backend | None) -> list[Node]:
+    """A backend's regions, less those that MXNet's own operators run."""
+    return [
+        node
+        for node in walk(graph)
+        if backend and owner_name(node) == backend.name and node.op != "_CachedOp"
     ]

@@ -26,9 +26,8 @@ _ZOO = "zoo:"
 
 
 def _model(arguments: Namespace, calibration: CalibrationFiles | None) -> Model:
-    samples = read_samples(arguments.input)
-    if calibration and not samples:
-        samples = [next(iter(calibration)).batch]
+    first = next(iter(calibration)).batch if calibration else None
+    samples = read_samples(arguments.input, first)
     outputs = [name.strip() for text in arguments.outputs for name in text.split(",")] or None
     if arguments.model.startswith(_ZOO):
         block, x = zoo.zoo_block(arguments.model.removeprefix(_ZOO))

@@ -18,8 +18,10 @@ from ..host.array_files import SHAPE, read_array, split_name
 from ..serving.arrays import converted
 
 
-def read_samples(texts: Sequence[str]) -> list[Any]:
-    """Arrays in order, or one dict of them by name."""
+def read_samples(texts: Sequence[str], batch: Any = None) -> list[Any]:
+    """Arrays in order, or one dict of them by name. `batch` is one of calibration data."""
+    if batch is not None and not texts:
+        return [batch]
     random = np.random.default_rng(0)
     pairs = [split_name(text) for text in texts]
     names = [name for name, _ in pairs if name]
@@ -27,13 +29,20 @@ def read_samples(texts: Sequence[str]) -> list[Any]:
         raise ValueError("name all the inputs, or none")
     if twice := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"the input '{twice[0]}' is given twice")
-    samples = [_sample(value, random) for _, value in pairs]
+    known = batch if isinstance(batch, dict) else {pairs[0][0] if pairs else "": batch}
+    if not names:
+        known = {"": next(iter(known.values())) if len(known) == len(pairs) == 1 else None}
+    samples = [_sample(value, random, known.get(name)) for name, value in pairs]
     return [dict(zip(names, samples))] if names else samples
 
 
-def _sample(text: str, random: np.random.Generator) -> np.ndarray:
+def _sample(text: str, random: np.random.Generator, real: np.ndarray | None) -> np.ndarray:
+    """Random values may lie outside calibrated ranges, so a shape repeats or crops `real`."""
     if SHAPE.fullmatch(text.strip()):
-        return random.random([int(size) for size in re.findall(r"\d+", text)], np.float32)
+        shape = [int(size) for size in re.findall(r"\d+", text)]
+        if real is None or real.ndim != len(shape):
+            return random.random(shape, np.float32)
+        return real[np.ix_(*(np.arange(size) % has for size, has in zip(shape, real.shape)))]
     if not text.lower().endswith(".npy"):
         raise ValueError(f"an input is a shape such as 1,3,224,224 or a .npy file, not '{text}'")
     return read_array(Path(os.path.expanduser(text)))

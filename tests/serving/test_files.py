@@ -103,10 +103,12 @@ def test_a_sparse_array_is_named_only_if_the_model_needs_it(saved, tmp_path, cla
     symbol, params = copy_of(saved, "live", tmp_path)
     arrays = {name: each.as_nd_ndarray() for name, each in reading.read_params(params).items()}
     extras = {kind: mx.nd.ones((3, 4)).tostype(kind) for kind in ("csr", "row_sparse")}
+    name = next(name for name, array in arrays.items() if array.ndim == 2)
+    sparse = arrays[name].tostype("row_sparse")
+    mx.nd.waitall()  # MXNet saves a sparse array's size before it waits for the array
     mx.nd.save(str(params), {**extras, **arrays})
     assert_right(Predictor(symbol), saved, "live")
-    name = next(name for name, array in arrays.items() if array.ndim == 2)
-    mx.nd.save(str(params), {**arrays, name: arrays[name].tostype("row_sparse")})
+    mx.nd.save(str(params), {**arrays, name: sparse})
     with pytest.raises(ImportError, match=f"'{name[4:]}' is sparse"):
         Predictor(symbol)
 

@@ -55,7 +55,12 @@ def test_a_saved_model_tells_its_precisions_without_the_data(run, data):
 def test_bad_calibration_files_are_named(run, data, tmp_path):
     (tmp_path / "none").mkdir()
     np.save(data / "d.npy", np.full((2, 3, 12, 10), np.nan))
-    for path, message in (("none", "has no .npy"), ("x.npy", "no file x.npy"), (data, "d.npy): ")):
+    for path, message in (
+        ("", "is empty"),
+        ("none", "has no .npy"),
+        ("x.npy", "no file x.npy"),
+        (data, "d.npy): "),
+    ):
         assert message in run("check", "net", *INT8, "--calibration", str(path), status=2)
 
 
@@ -99,3 +104,18 @@ def test_the_measures_of_closeness():
     assert signal_to_noise(exact * 1.01, exact) == pytest.approx(40)
     assert agreement(np.array([[1.0, 2], [3, 4]]), exact) == 0.5
     assert agreement(exact[:, :1], exact[:, :1]) is None
+
+
+def test_a_shape_is_filled_from_the_calibration_data(run, data):
+    for path in data.glob("[abc].*"):
+        with path.open("wb") as file:
+            np.save(file, batches()[0] * 1e-3)
+    given = ("--calibration", str(data), "--input", "1,3,16,8", "--json")
+    assert run("check", "net", *INT8, *given)["error"] < 0.05
+
+
+def test_a_second_optimize_for_says_that_it_cannot_calibrate_again():
+    net, x = small_net()
+    net.optimize_for(x, backend="onednn_ext", precision="int8", calibration=batches())
+    with pytest.warns(RuntimeWarning, match="calibration cannot apply"):
+        net.optimize_for(x, backend="onednn_ext", precision="int8", calibration=batches())

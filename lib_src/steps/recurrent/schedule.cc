@@ -76,7 +76,7 @@ Schedule schedule_of(const Sweep& sweep, int threads) {
   const double hidden = relays ? std::min(apart * spare, inputs) / threads : 0;
 
   // A thread that falls behind can be helped only where they meet.
-  if (apart - hidden <= 1.05 * together)
+  if (width == 1 || apart - hidden <= 1.05 * together)
     return {true, slices, own_band, relays ? leg : steps, streams(1), alone};
   return {false, width, band, steps, streams(share), alone};
 }

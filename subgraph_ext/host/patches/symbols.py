@@ -11,6 +11,7 @@ from ...backend import HOST_BACKENDS
 from ...graph import Spec
 from .. import names, notices, runtime
 from ..param_dicts import ParamDicts
+from ..recompiling import warn_of_late_options
 from ..symbols import optimize_symbol
 from .declare import Patches, arguments
 
@@ -34,6 +35,7 @@ def _optimize_symbol(original: Any, symbol: Any, *args: Any, **kwargs: Any) -> A
         )
         for name in {*shapes, *dtypes, *stypes}
     }
+    warn_of_late_options(symbol, call["backend"], call["kwargs"])
     dicts = ParamDicts(call["args"], call["aux"])
     result = optimize_symbol(
         symbol, call["backend"], dicts.arrays(), call["kwargs"], call["ctx"], hints

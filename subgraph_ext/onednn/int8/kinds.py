@@ -41,6 +41,7 @@ class BytePool(GivesBytes, Pool):
     """The second input is the byte that stands for 0."""
 
     chains = ()
+    keeps_dtype = True
 
 
 class Dequantize(Kind):

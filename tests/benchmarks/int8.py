@@ -12,6 +12,7 @@ from pathlib import Path
 
 import mxnet as mx
 import numpy as np
+import onnx as onnx_files
 from benchmarks import language
 from benchmarks.turns import in_turn
 from onnxruntime import quantization
@@ -54,6 +55,15 @@ def quantize_for_onnx(model, path):
     plain.unlink()
 
 
+def with_open_sizes(path):
+    model, opened = onnx_files.load(path), path.with_suffix(".open.onnx")
+    del model.graph.value_info[:]
+    for size in model.graph.input[0].type.tensor_type.shape.dim[2:]:
+        size.Clear()
+    onnx_files.save(model, opened)
+    return opened
+
+
 def quantize_for_mxnet(block, model, prefix):
     shape = model.samples[model.inputs[0]].shape
     quantized = mx.contrib.quantization.quantize_net(
@@ -87,10 +97,12 @@ def image_contenders(name, folder):
     theirs = mx.gluon.SymbolBlock.imports(f"{prefix}-symbol.json", "data", f"{prefix}-0000.params")
     theirs.hybridize(**rivals.STATIC)
     samples = {model.inputs[0]: x.asnumpy()}
+    # OpenVINO 2026.5 crashes as it compiles an int8 DenseNet of one size.
+    for_openvino = with_open_sizes(onnx) if name.startswith("densenet") else onnx
     return model, {
         **ours(model, calibration=calibration(model)),
         "ONNX Runtime": rivals.onnxruntime(onnx, samples, THREADS),
-        "OpenVINO": rivals.openvino(onnx, samples, THREADS),
+        "OpenVINO": rivals.openvino(for_openvino, samples, THREADS),
         "MXNet": lambda: [theirs(x).asnumpy()],
     }
 

@@ -71,6 +71,8 @@ def chart(results, runners):
             f'<rect x="{x}" y="10" width="12" height="12" fill="{colour}"/><text x="{x + 17}" y="20">{runner}</text>'
         )
         for row, (name, result) in enumerate(results.items()):
+            if "failed" in result[runner]:
+                continue
             y, ratio = 40 + 58 * row + 12 * index, result[runner]["ratio"]
             parts.append(
                 f'<rect x="130" y="{y}" width="{ratio * scale:.0f}" height="11" fill="{colour}"/>'
@@ -111,10 +113,10 @@ def main(suite, *chosen):
         print(name, report, sep="\n", file=sys.stderr, flush=True)
     for group in [*([runner] for runner in runners), RIVALS] if len(names) > 1 else ():
         ratios = [
-            min(result.get(runner, {}).get("ratio", math.nan) for runner in group)
+            min(result.get(runner, {}).get("ratio", math.inf) for runner in group)
             for result in results.values()
         ]
-        if not any(map(math.isnan, ratios)):
+        if all(map(math.isfinite, ratios)):
             print(
                 f"geometric mean over {' or '.join(group)}: "
                 f"{statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"

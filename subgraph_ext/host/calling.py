@@ -18,7 +18,7 @@ from . import binding, hazards, inference, names, outline, runtime
 # Without both, MXNet serialises each region's graph on every call.
 STATIC = {"static_alloc": True, "static_shape": True}
 _MOST_SHAPES, _MOST_KEPT, _MOST_KEPT_BYTES = 4096, 64, 128 << 20
-_SHAPES_BEFORE_OUTLINE = 3
+_SHAPES_BEFORE_OUTLINE, _CALLS_BEFORE_OUTLINE = 3, 16
 # Taken before any patch: host/patches imports this module.
 _host_bind: Any = getattr(mx.sym.Symbol, "bind", None)
 
@@ -102,6 +102,7 @@ class Caller:
         self._general = self._make_op()
         self._general_shapes: Hashable = None
         self._seen: set[Hashable] = set()
+        self._calls = 0
         self._kept: OrderedDict[Hashable, tuple[Any, float]] = OrderedDict()
 
     def __getattr__(self, name: str) -> Any:
@@ -142,13 +143,15 @@ class Caller:
             return _ExecutorOp(self._bound.symbol)
 
     def _call(self, values: Sequence[Any], shapes: Hashable) -> Any:
+        self._calls += 1
+        if self._calls == _CALLS_BEFORE_OUTLINE and self._forced and self._seen:
+            self._outline()
         if shapes == self._general_shapes or not self._forced:
             return self._general(*values)
         if shapes in self._seen:
             return self._op_for(values, shapes)(*values)
-        if len(self._seen) == _SHAPES_BEFORE_OUTLINE and self._bound.is_whole:
-            self._symbol = outline.outlined(self._bound.symbol)
-            self._general = self._make_op()
+        if len(self._seen) == _SHAPES_BEFORE_OUTLINE:
+            self._outline()
         is_proven = self._bound.is_whole or self._seen
         outputs = self._general(*values) if is_proven else self._first_call(values)
         if len(self._seen) == _MOST_SHAPES:
@@ -156,6 +159,12 @@ class Caller:
         self._seen.add(shapes)
         self._general_shapes = shapes
         return outputs
+
+    def _outline(self) -> None:
+        if self._bound.is_whole and self._symbol is self._bound.symbol:
+            self._symbol = outline.outlined(self._bound.symbol)
+            self._general = self._make_op()
+            self._kept.clear()
 
     def _first_call(self, values: Sequence[Any]) -> Any:
         finished(values)  # an input's error is not the flags' fault

@@ -1,6 +1,6 @@
-"""Smaller subgraphs that give the same shapes and dtypes, for models whose shapes keep changing.
+"""Smaller subgraphs that give the same shapes and dtypes, for models that are called often.
 
-For each new shape MXNet walks a region's subgraph several times and serialises it, though a
+MXNet walks a region's subgraph on every call, and serialises it for each new shape, though a
 compiled region never runs it. In outline, a stack of residual blocks is a handful of nodes.
 """
 
@@ -16,7 +16,7 @@ from ..partition.rewrite import is_copy
 from . import runtime
 
 _LIKE_FIRST_INPUT = re.compile(
-    r"Activation|LeakyReLU|Dropout|(Batch|Layer|Instance|Group)Norm|relu|sigmoid|tanh|erf|_copy"
+    r"Activation|LeakyReLU|Dropout|(Batch|Layer|Instance|Group)Norm|relu|sigmoid|tanh|erf|clip|_copy"
 )
 _OF_EQUAL_INPUTS = re.compile(r"elemwise_(add|sub|mul|div)")
 

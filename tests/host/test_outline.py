@@ -1,4 +1,4 @@
-"""A model whose shapes keep changing shows MXNet only the outline of its regions."""
+"""A model that is called often, or at many shapes, shows MXNet only the outline of its regions."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import assert_close, native_calls, sample
 
+from subgraph_ext import cache_info
 from subgraph_ext.host import outline, runtime
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.random_graphs import random_model
@@ -51,6 +52,18 @@ def test_a_growing_sequence_stays_right_and_bad_shapes_stay_errors(monkeypatch, 
     for wrong in ([inputs[0], sample(1, 1, 8)], [sample(1, 2, 7)] * 2):
         with pytest.raises((mx.MXNetError, ValueError)):
             block(*wrong, *inputs[2:])[0].asnumpy()
+
+
+def test_many_calls_at_one_shape_bring_the_outline_and_build_nothing(monkeypatch):
+    outlines, outlined = [], outline.outlined
+    monkeypatch.setattr(outline, "outlined", lambda each: outlines.append(each) or outlined(each))
+    model = stack(3)
+    block, expected = model.optimized("onednn_ext", {})[0].block(), model.reference()
+    assert_close(block(*model.samples.values()), expected)
+    misses = cache_info()["misses"]
+    for _ in range(40):
+        assert_close(block(*model.samples.values()), expected)
+    assert len(outlines) == 1 and cache_info()["misses"] == misses
 
 
 def test_random_graphs_answer_alike_in_outline():

@@ -119,9 +119,13 @@ class IntegerProduct {
     auto* const sums = frame.scratch<std::int32_t>();
     const i64 segments = static_cast<i64>(segments_.size());
     const i64 pieces = std::max<i64>(1, divide_up(rows.size() - kTileRows, kRowsAtOnce));
+    // A loop's odd rounds go backwards, and so start with the weights that are still in cache.
+    const auto panel_at = [&](i64 index) -> const PackedPanel& {
+      return panels_[frame.round() % 2 ? stripe.begin + stripe.end - 1 - index : index];
+    };
     for (i64 index = run.begin; index < run.end; ++index) {
-      const PackedPanel &panel = panels_[index],
-                        &next = panels_[index + 1 < stripe.end ? index + 1 : stripe.begin];
+      const PackedPanel &panel = panel_at(index),
+                        &next = panel_at(index + 1 < stripe.end ? index + 1 : stripe.begin);
       for (i64 piece = 0; piece < pieces; ++piece) {
         const i64 first = piece * kRowsAtOnce, ahead = next.bytes / pieces;
         const i64 count = piece + 1 < pieces ? kRowsAtOnce : rows.size() - first;

@@ -5,7 +5,7 @@ PYTHONPATH=tests python tests/benchmarks/accuracy.py sentiment SENTENCES.tsv
 
 PHOTOS holds 224-pixel JPEGs named by ImageNet class. Every fourth calibrates, and the others are
 scored in four views: as they are, mirrored, and both of those enlarged. `faces` needs
-SUBGRAPH_EXT_MODELS, and `sentiment` the package `tokenizers`.
+SUBGRAPH_EXT_MODELS, and `sentiment` the package `tokenizers<1`.
 """
 
 import sys

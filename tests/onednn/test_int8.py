@@ -57,6 +57,22 @@ def test_dense_layers_scale_each_row_as_it_comes():
     assert min(map(signal_to_noise, ours[0], exact[0])) > 30
 
 
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_a_wide_rows_few_large_values_do_not_round_the_rest_away(calibrated):
+    """Unmixed, these rows give less than 20 dB."""
+    b = Builder()
+    x = sym.abs(b.input((3, 5, 256)))
+    b.samples["x0"][..., 70] += 100
+    outputs = [b.dense(x, 40, False), b.dense(x, 24, False)]
+    for name in ("p0_weight", "p2_weight"):
+        b.params[name][:, 70] = 0
+    model = b.model(*outputs)
+    fast = in_int8(model, calibration=[dict(b.samples)] if calibrated else None)
+    assert kinds(fast).count("mix") == 1
+    ours, exact = fast.run(), model.reference()
+    assert min(map(signal_to_noise, ours, exact)) > 22
+
+
 def test_a_convolution_is_left_in_float32_and_the_report_says_why():
     net, x = small_net()
     (region,) = subgraph_ext.explain(net, x, precision="int8")["regions"]
@@ -212,7 +228,7 @@ def test_every_algorithm_gives_the_same_integers(force):
 
 def test_random_networks_are_close_and_reach_every_kind_and_algorithm(force):
     seen = set()
-    for seed, algorithm in zip(range(24), itertools.cycle(["", *ALGORITHMS])):
+    for seed, algorithm in zip([*range(24), 139], itertools.cycle(["", *ALGORITHMS])):
         (model, others), threads = random_network(seed), network_case(seed)[1]["threads"]
         force(algorithm)
         fast = in_int8(model, tune=bool(algorithm), threads=threads)
@@ -446,13 +462,16 @@ def test_a_saved_model_is_small_and_runs_on_any_cpu_at_any_size(tmp_path):
         )
 
 
-def test_the_saved_fixture_gives_the_same_answers():
+def test_the_saved_fixtures_give_the_same_answers():
     """A CPU without FMA rounds a few bytes the other way."""
-    prefix = ROOT / "tests/fixtures/int8-2"
-    x, *wanted = np.load(f"{prefix}.npz").values()
-    model = as_model(prefix, [x])
-    assert set(kinds(model)) >= INT8_KINDS
-    assert min(map(signal_to_noise, model.run(), wanted)) > 45
+    seen = set()
+    for name in ("int8-2", "int8-2-mixed"):
+        prefix = ROOT / "tests/fixtures" / name
+        x, *wanted = np.load(f"{prefix}.npz").values()
+        model = as_model(prefix, [x])
+        seen.update(kinds(model))
+        assert min(map(signal_to_noise, model.run(), wanted)) > 45
+    assert seen >= INT8_KINDS
 
 
 def test_forged_weights_whose_sums_would_saturate_are_refused():

@@ -37,6 +37,13 @@ class IntegerDense(Dense):
     chains = ("post",)
 
 
+class Mix(Kind):
+    """A Hadamard transform along the last axis, which a dense layer's weights undo."""
+
+    chains = ()
+    keeps_rank = True
+
+
 class BytePool(GivesBytes, Pool):
     """The second input is the byte that stands for 0."""
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from ..kinds import Gather, Map
 from ..passes.patterns import is_dense
-from ..steps import MAX_LINKS, Link, Step, make
+from ..steps import MAX_LINKS, Link, Shared, Step, make
+from . import mixing
 from .codes import Code
-from .kinds import ByteConv, IntegerConv, IntegerDense, frozen
+from .kinds import ByteConv, IntegerConv, IntegerDense, Mix, frozen
 from .rounding import Rounded, round_weight
 from .survey import Survey, is_depthwise, joins_rows, weights_of
 
@@ -28,15 +29,23 @@ class Layers:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         self._rounded: dict[Any, Rounded] = {}
+        self._mixed = Shared()
         self.weight_errors: dict[Step, float] = {}
 
     def _round(
-        self, layer: Step, weight: Step, for_products: bool, factors: np.ndarray | None = None
+        self,
+        layer: Step,
+        weight: Step,
+        for_products: bool,
+        factors: np.ndarray | None = None,
+        mixed: bool = False,
     ) -> Rounded:
         values = self._survey.values[weight]
         run = values.shape[-1] if factors is not None and joins_rows(layer, values) else 1
-        key = weight, for_products, run, None if factors is None else factors.tobytes()
+        key = weight, for_products, run, mixed, None if factors is None else factors.tobytes()
         if key not in self._rounded:
+            if mixed:
+                values = mixing.transformed(values)
             if factors is not None:
                 grouped = values.reshape(len(factors), -1, factors.shape[1], values[0, 0].size)
                 values = (grouped * factors[:, None, :, None]).reshape(values.shape)
@@ -69,13 +78,20 @@ class Layers:
         return replace(copy, attrs=Map(), inputs=[rows])
 
     def dense(self, layer: Step, copy: Step) -> Step:
-        rounded = self._round(layer, layer.inputs[1], True)
+        data, weight = copy.inputs[0], self._survey.values[layer.inputs[1]]
+        # A table that is also looked up is saved once, so it must stay as it is.
+        mixed = mixing.suits(weight) and all(map(is_dense, self._survey.readers[layer.inputs[1]]))
+        rounded = self._round(layer, layer.inputs[1], True, mixed=mixed)
+        if mixed:
+            data = self._mixed.make(Mix(), [data])
+            data.nodes = data.nodes or layer.nodes[:1]
         bias, scale = self._vector(layer, 2, 0), self._vector(layer, 3, 1)
         if (mean := self._survey.row_mean(layer.inputs[0])) is not None:
-            weight = self._survey.values[layer.inputs[1]]
-            bias += scale * _lost_on_average(weight, rounded, mean.astype(np.float32))
+            mean = mean.astype(np.float32)
+            seen = mixing.transformed(mean / mixing.MIXED) if mixed else mean
+            bias += scale * _lost_on_average(weight, rounded, mean, seen)
         vectors = frozen("bias", bias), frozen("scale", scale * rounded.scale)
-        inputs = [copy.inputs[0], rounded.weight, *vectors]
+        inputs = [data, rounded.weight, *vectors]
         return replace(copy, attrs=IntegerDense(layer.attrs.channels), inputs=inputs, folded=())
 
     def convolution(
@@ -138,6 +154,9 @@ class Layers:
         return rounded.weight, scale * step, self._vector(layer, 2, 0) + scale * shift
 
 
-def _lost_on_average(weight: np.ndarray, rounded: Rounded, mean: np.ndarray) -> np.ndarray:
+def _lost_on_average(
+    weight: np.ndarray, rounded: Rounded, mean: np.ndarray, seen: np.ndarray
+) -> np.ndarray:
+    """`seen` is the mean input as the rounded weights meet it."""
     whole: Any = rounded.weight.data
-    return np.einsum("oi,i->o", weight, mean) - rounded.scale * np.einsum("oi,i->o", whole, mean)
+    return np.einsum("oi,i->o", weight, mean) - rounded.scale * np.einsum("oi,i->o", whole, seen)

@@ -1,0 +1,22 @@
+"""Spreads a dense layer's few large inputs over their neighbours, before the row is rounded."""
+
+from __future__ import annotations
+
+import numpy as np
+
+# As in lib_src/steps/int8/mix.cc.
+MIXED, _APART = 16, 4
+_LEAST_WIDTH = 256  # the outliers of narrower layers are small
+_PAIR = np.array([[1, 1], [1, -1]], np.float32)
+_BLOCK = np.kron(np.kron(np.kron(_PAIR, _PAIR), np.kron(_PAIR, _PAIR)), np.eye(_APART, dtype="f"))
+
+
+def suits(weight: np.ndarray) -> bool:
+    width = weight.shape[1]
+    cannot_overflow = max(weight.max(), -weight.min()) < np.finfo(np.float32).max / MIXED
+    return width >= _LEAST_WIDTH and width % len(_BLOCK) == 0 and bool(cannot_overflow)
+
+
+def transformed(rows: np.ndarray) -> np.ndarray:
+    """Doing this twice multiplies by MIXED. The step `Mix` does it once, and divides by that."""
+    return (rows.reshape(-1, len(_BLOCK)) @ _BLOCK).reshape(rows.shape)

@@ -57,20 +57,25 @@ def test_dense_layers_scale_each_row_as_it_comes():
     assert min(map(signal_to_noise, ours[0], exact[0])) > 30
 
 
-@pytest.mark.parametrize("calibrated", [False, True])
-def test_a_wide_rows_few_large_values_do_not_round_the_rest_away(calibrated):
-    """Unmixed, these rows give less than 20 dB."""
+def wide_layer(activation):
     b = Builder()
-    x = sym.abs(b.input((3, 5, 256)))
-    b.samples["x0"][..., 70] += 100
-    outputs = [b.dense(x, 40, False), b.dense(x, 24, False)]
-    for name in ("p0_weight", "p2_weight"):
-        b.params[name][:, 70] = 0
-    model = b.model(*outputs)
-    fast = in_int8(model, calibration=[dict(b.samples)] if calibrated else None)
-    assert kinds(fast).count("mix") == 1
-    ours, exact = fast.run(), model.reference()
-    assert min(map(signal_to_noise, ours, exact)) > 22
+    x = b.input((20, 256))
+    b.samples["x0"][:, 70] += 100
+    return b.model(b.dense(activation(x), 40))
+
+
+def test_a_wide_rows_few_large_values_do_not_round_the_rest_away():
+    """What tells the rows apart is the rest. Unmixed, it has 19 dB."""
+    model = wide_layer(sym.negative)
+    fast = in_int8(model, calibration=None)
+    ours, exact = (each - each.mean(0) for (each,) in (fast.run(), model.reference()))
+    assert "mix" in kinds(fast) and signal_to_noise(ours, exact) > 23
+    assert "mix" not in kinds(in_int8(wide_layer(sym.relu)))
+
+
+def test_a_mixed_layers_bias_is_corrected():
+    model = wide_layer(sym.negative)
+    assert decibels(in_int8(model), model) > decibels(in_int8(model, calibration=None), model) + 2
 
 
 def test_a_convolution_is_left_in_float32_and_the_report_says_why():

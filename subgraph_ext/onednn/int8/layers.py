@@ -80,7 +80,8 @@ class Layers:
     def dense(self, layer: Step, copy: Step) -> Step:
         data, weight = copy.inputs[0], self._survey.values[layer.inputs[1]]
         # A table that is also looked up is saved once, so it must stay as it is.
-        mixed = mixing.suits(weight) and all(map(is_dense, self._survey.readers[layer.inputs[1]]))
+        is_tied = not all(map(is_dense, self._survey.readers[layer.inputs[1]]))
+        mixed = not is_tied and mixing.suits(layer.inputs[0], weight)
         rounded = self._round(layer, layer.inputs[1], True, mixed=mixed)
         if mixed:
             data = self._mixed.make(Mix(), [data])

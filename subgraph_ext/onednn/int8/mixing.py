@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..kinds import Moves, Pool, Reduce
+from ..steps import Step
+
 # As in lib_src/steps/int8/mix.cc.
 MIXED, _APART = 16, 4
 _LEAST_WIDTH = 256  # the outliers of narrower layers are small
@@ -11,10 +14,19 @@ _PAIR = np.array([[1, 1], [1, -1]], np.float32)
 _BLOCK = np.kron(np.kron(np.kron(_PAIR, _PAIR), np.kron(_PAIR, _PAIR)), np.eye(_APART, dtype="f"))
 
 
-def suits(weight: np.ndarray) -> bool:
+def suits(data: Step, weight: np.ndarray) -> bool:
+    if _is_rectified(data):
+        return False
     width = weight.shape[1]
     cannot_overflow = max(weight.max(), -weight.min()) < np.finfo(np.float32).max / MIXED
     return width >= _LEAST_WIDTH and width % len(_BLOCK) == 0 and bool(cannot_overflow)
+
+
+def _is_rectified(step: Step) -> bool:
+    """A ReLU's zeros are exact as they are, and its values need only half the range."""
+    while not step.post and isinstance(step.attrs, (Moves, Pool, Reduce)):
+        step = step.inputs[0]
+    return any(link.fn == "clip" and link.a >= 0 for link in step.post[-1:])
 
 
 def transformed(rows: np.ndarray) -> np.ndarray:

@@ -36,10 +36,7 @@ class _Deferred(Executor):
             self._arg_dict[name] = _resized(self._arg_dict[name], shape)
         self.arg_arrays, self.aux_arrays = [*self._arg_dict.values()], [*self._aux_dict.values()]
         self.grad_arrays = [None] * len(self.arg_arrays)
-        self.outputs = [
-            mx.nd.empty(shape, self._ctx, like.dtype)
-            for shape, like in zip(layout.outputs, parent.outputs)
-        ]
+        self.outputs = list(map(_resized, parent.outputs, layout.outputs))
         self._bound_to = {**self._arg_dict, **self._aux_dict}
 
     @property

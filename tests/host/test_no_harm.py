@@ -278,6 +278,16 @@ def test_a_reshape_that_resizes_a_weight_uses_the_new_one(variable):
 
 
 @only_v1
+def test_a_smaller_executors_outputs_lie_in_its_parents(variable):
+    symbol = sym.FullyConnected(sym.var("x"), num_hidden=2, no_bias=True, name="f")
+    first = symbol.simple_bind(mx.cpu(), grad_req="null", x=(5, 6))
+    before = native_calls()
+    first.reshape(x=(3, 6)).forward(x=np.ones((3, 6)), f_weight=np.full((2, 6), 7))
+    assert first.outputs[0].asnumpy()[:3].tolist() == [[42, 42]] * 3
+    assert native_calls() == before + 1
+
+
+@only_v1
 def test_predicting_at_other_batch_sizes_after_training(monkeypatch):
     def run():
         b = Builder()

@@ -18,7 +18,7 @@ _SAME_IN_ANY_DTYPE = re.compile(
 def _is_exact(node: Node) -> bool:
     numbers = (node.attr(key, 0) for key in ("scalar", "a_min", "a_max"))
     return bool(_SAME_IN_ANY_DTYPE.fullmatch(node.op)) and all(
-        float(number).is_integer() for number in numbers
+        isinstance(number, (int, float)) and float(number).is_integer() for number in numbers
     )
 
 

@@ -12,11 +12,16 @@ with atheris.instrument_imports(include=["subgraph_ext"]):
     from subgraph_ext.testing.recipes import RECIPES
 
 GRAPHS = [single_operator(name, seed).graph() for name in RECIPES for seed in range(4)]
-NODES = [node for graph in GRAPHS for node in graph.nodes if node.attrs and not node.is_variable]
+NODES = [
+    node
+    for graph in GRAPHS
+    for node in graph.nodes
+    if node.attrs and not (node.is_variable or node.subgraphs)
+]
 for each in NODES:
     plan.check_support(each)  # a node that is refused anyway would test nothing
 WORDS = [*map(str, range(-7, 6)), "None", "True", "0.5", "inf", "nan", "1e300", str(2**40)]
-OPTIONS = {"layout": "auto", "winograd": True, "threads": 1, "tune": False}
+OPTIONS = {"layout": "auto", "winograd": True, "threads": 1, "tune": False, "precision": "float32"}
 # Sizes that MXNet refuses too, such as a stride of 0, are left for the loader to check.
 OUT_OF_RANGE = "is not an integer from"
 

@@ -122,6 +122,8 @@ def deformable_convolution(op: Lowering) -> Step:
         pad=per_axis(op, "pad", 2, 0),
     )
     weight = op.reshape(op.transpose(rest[0], 0, 2, 3, 1), KEEP, INFER, 1, 1)
+    if not op.flag("no_bias") and len(rest) < 2:
+        raise Refusal("it lacks its bias")
     bias = None if op.flag("no_bias") else rest[1]
     ones, zeros = (1, 1), (0, 0)
     conv = Conv(op.integer("num_filter"), patches.groups, ones, ones, ones, zeros, zeros)

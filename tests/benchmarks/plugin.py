@@ -2,16 +2,17 @@
 
 OMP_NUM_THREADS=2 PYTHONPATH=tests python tests/benchmarks/plugin.py [MODEL] [ROUNDS]
 
-ONNX Runtime alone runs what MXNet's own exporter writes.
+ONNX Runtime alone runs what MXNet's own exporter writes: for one size, and for any, as the plugin does.
 """
 
 import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.int8 import THREADS, with_open_sizes
 from benchmarks.turns import in_turn
 
-from subgraph_ext import Predictor, native
+from subgraph_ext import Predictor
 from subgraph_ext.api.model import as_model
 from subgraph_ext.tools import rivals, zoo
 from subgraph_ext.tools.errors import TOLERANCE, largest_error
@@ -25,7 +26,8 @@ def main(name="resnet50_v1", rounds=21):
         path = Path(folder, "model.onnx")
         rivals.export_onnx(model, path)
         runs = {
-            "alone": rivals.onnxruntime(path, {"data": plain}, native.describe()["threads"]),
+            "alone": rivals.onnxruntime(path, {"data": plain}, THREADS),
+            "open sizes": rivals.onnxruntime(with_open_sizes(path), {"data": plain}, THREADS),
             "block": rivals.ours(model, "onnxruntime", {}),
             "Predictor": lambda: [predictor(plain)],
         }

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.steps import RELU, Link
+from ..ir.steps import RELU, FusedOp
 from . import qdq
 from .builder import Builder
 from .tensors import Tensor
@@ -28,8 +28,8 @@ def exp_minus_one(g: Builder, x: Tensor) -> Tensor:
     return half * 2 / (1 - half)
 
 
-def _clip(g: Builder, x: Tensor, link: Link) -> Tensor:
-    return g.Relu(x) if link == RELU else g.Clip(x, link.a, link.b)
+def _clip(g: Builder, x: Tensor, fused: FusedOp) -> Tensor:
+    return g.Relu(x) if fused == RELU else g.Clip(x, fused.a, fused.b)
 
 
 def _prelu(g: Builder, x: Tensor, slope: Any) -> Tensor:
@@ -70,18 +70,18 @@ _SAME_NAME = [
     "sin",
     "cos",
 ]
-UNARY: dict[str, Callable[[Builder, Tensor, Link], Tensor]] = {
-    **dict.fromkeys(_SAME_NAME, lambda g, x, link: g.add(link.fn.title(), x)),
+UNARY: dict[str, Callable[[Builder, Tensor, FusedOp], Tensor]] = {
+    **dict.fromkeys(_SAME_NAME, lambda g, x, fused: g.add(fused.fn.title(), x)),
     "clip": _clip,
-    "sigmoid": lambda g, x, link: sigmoid(g, x),
-    "elu": lambda g, x, link: g.Relu(x) + exp_minus_one(g, g.Min(x, 0)) * link.a,
-    "gelu": lambda g, x, link: x * (g.Erf(x / math.sqrt(2)) + 1) * 0.5,
-    "swish": lambda g, x, link: x * sigmoid(g, x * link.a),
-    "hard_swish": lambda g, x, link: x * g.HardSigmoid(x, alpha=link.a, beta=link.b),
-    "mish": lambda g, x, link: x * g.Tanh(g.Softplus(x)),
-    "cbrt": lambda g, x, link: g.Sign(x) * g.Pow(g.Abs(x), 1 / 3),
-    "square": lambda g, x, link: x * x,
-    "trunc": lambda g, x, link: g.Sign(x) * g.Floor(g.Abs(x)),
+    "sigmoid": lambda g, x, fused: sigmoid(g, x),
+    "elu": lambda g, x, fused: g.Relu(x) + exp_minus_one(g, g.Min(x, 0)) * fused.a,
+    "gelu": lambda g, x, fused: x * (g.Erf(x / math.sqrt(2)) + 1) * 0.5,
+    "swish": lambda g, x, fused: x * sigmoid(g, x * fused.a),
+    "hard_swish": lambda g, x, fused: x * g.HardSigmoid(x, alpha=fused.a, beta=fused.b),
+    "mish": lambda g, x, fused: x * g.Tanh(g.Softplus(x)),
+    "cbrt": lambda g, x, fused: g.Sign(x) * g.Pow(g.Abs(x), 1 / 3),
+    "square": lambda g, x, fused: x * x,
+    "trunc": lambda g, x, fused: g.Sign(x) * g.Floor(g.Abs(x)),
 }
 FILLS = ("fill_if", "fill_unless")
 
@@ -100,37 +100,37 @@ class Chains:
         self._graph = graph
         self._applied: dict[Tensor, _Applied] = {}
 
-    def apply(self, x: Tensor, link: Link, operand: Tensor | None) -> Tensor:
+    def apply(self, x: Tensor, fused: FusedOp, operand: Tensor | None) -> Tensor:
         x = x.cast("float32")
-        if weight := self._dequantized(x, link, operand):
+        if weight := self._dequantized(x, fused, operand):
             return weight
-        if operand is None or link.axis is None or not x.rank:
-            return self._function(x, link, operand)
-        axis = link.axis % x.rank
-        y = self._function(x, link, operand.unsqueeze(*range(operand.rank, x.rank - axis)))
+        if operand is None or fused.axis is None or not x.rank:
+            return self._function(x, fused, operand)
+        axis = fused.axis % x.rank
+        y = self._function(x, fused, operand.unsqueeze(*range(operand.rank, x.rank - axis)))
         if operand.rank != 1 or operand.dtype != "float32":
             return y
-        self._applied[y] = _Applied(link.fn, axis, operand, x)
+        self._applied[y] = _Applied(fused.fn, axis, operand, x)
         return self._normalisation(y) or y
 
-    def _dequantized(self, x: Tensor, link: Link, scale: Tensor | None) -> Tensor | None:
+    def _dequantized(self, x: Tensor, fused: FusedOp, scale: Tensor | None) -> Tensor | None:
         """int8 weights times one scale, or one for each row."""
         whole = next(iter(qdq.made_by(x, "Cast")), x).value
-        if link.fn != "mul" or whole is None or whole.dtype != np.int8:
+        if fused.fn != "mul" or whole is None or whole.dtype != np.int8:
             return None
         if scale is None or scale.value is None or scale.rank != 1:
             return None
-        by_row = link.axis == 0 or scale.value.size == 1
+        by_row = fused.axis == 0 or scale.value.size == 1
         return qdq.dequantized_rows(self._graph, whole, scale.value) if by_row else None
 
-    def _function(self, x: Tensor, link: Link, operand: Tensor | None) -> Tensor:
+    def _function(self, x: Tensor, fused: FusedOp, operand: Tensor | None) -> Tensor:
         g = self._graph
-        if link.fn in UNARY:
-            return UNARY[link.fn](g, x, link)
-        if link.fn not in FILLS:
-            return BINARY[link.fn](g, x, operand.cast("float32") if operand else link.a)
-        mask = (operand or g.constant(link.a)).cast("bool")
-        return g.Where(mask, link.b, x) if link.fn == "fill_if" else g.Where(mask, x, link.b)
+        if fused.fn in UNARY:
+            return UNARY[fused.fn](g, x, fused)
+        if fused.fn not in FILLS:
+            return BINARY[fused.fn](g, x, operand.cast("float32") if operand else fused.a)
+        mask = (operand or g.constant(fused.a)).cast("bool")
+        return g.Where(mask, fused.b, x) if fused.fn == "fill_if" else g.Where(mask, x, fused.b)
 
     def _normalisation(self, y: Tensor) -> Tensor | None:
         """The one operator that runtimes know, where `y` is the end of it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..backend import Refusal
 from ..ir.kinds import Frozen, Kind, Result
-from ..ir.steps import Link, Program, Step
+from ..ir.steps import FusedOp, Program, Step
 from .builder import Builder
 from .chains import Chains
 from .protos import Contents
@@ -72,9 +72,9 @@ class Writer(Builder):
         y = FORMS[type(step.attrs)](self, step.attrs, *inputs)
         return self.chain(y[0] if isinstance(y, list) and len(y) == 1 else y, step.post)
 
-    def chain(self, x: Tensor, links: Sequence[Link]) -> Tensor:
-        for link in links:
-            x = self._chains.apply(x, link, self.values[link.operand] if link.operand else None)
+    def chain(self, x: Tensor, chain: Sequence[FusedOp]) -> Tensor:
+        for fused in chain:
+            x = self._chains.apply(x, fused, self.values[fused.operand] if fused.operand else None)
         return x
 
     def name(self, x: Tensor, name: str) -> bool:

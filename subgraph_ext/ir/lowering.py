@@ -16,7 +16,7 @@ from ..graph import Node, Spec
 from .kinds import Cast, Fill, Kind, Map, Reshape, Transpose
 from .left import why_left
 from .quantized import is_quantized
-from .steps import Link, Shared, Step
+from .steps import FusedOp, Shared, Step
 
 # Attributes that change nothing at inference on a CPU.
 _HARMLESS = {"cudnn_tune", "cudnn_off", "workspace", "num_args", "ctx", "momentum", "sparse_grad"}
@@ -90,7 +90,7 @@ class Lowering:
             raise Refusal(f"{key}={value} is not supported")
         return value
 
-    def step(self, kind: Kind, *inputs: Step | None, post: Sequence[Link] = ()) -> Step:
+    def step(self, kind: Kind, *inputs: Step | None, post: Sequence[FusedOp] = ()) -> Step:
         """A step, or the one that already computes the same."""
         step = self._known.make(kind, inputs, post)
         if step.nodes[-1:] != (self.node.name,):
@@ -111,13 +111,13 @@ class Lowering:
             raise Refusal(f"its body holds the quantized '{node.name}'")
         return lower_node(node, inputs, self._known)
 
-    def apply(self, x: Step, *links: Link) -> Step:
-        """A step for each link, so that patterns see them one by one; fusion joins them again."""
-        for link in links:
-            if x.is_a(Fill) and link.fn == "mul" and link.operand is None:
-                x = self.step(replace(x.attrs, value=x.attrs.value * link.a), *x.inputs)
+    def apply(self, x: Step, *chain: FusedOp) -> Step:
+        """A step for each function, so that patterns see them one by one; fusion joins them again."""
+        for fused in chain:
+            if x.is_a(Fill) and fused.fn == "mul" and fused.operand is None:
+                x = self.step(replace(x.attrs, value=x.attrs.value * fused.a), *x.inputs)
             else:
-                x = self.step(Map(), x, post=[link])
+                x = self.step(Map(), x, post=[fused])
         return x
 
     def cast(self, x: Step, dtype: Any = "float32") -> Step:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from . import kinds
-from .steps import ALL_CHAINS, Link, Program, Shared, Step
+from .steps import ALL_CHAINS, FusedOp, Program, Shared, Step
 from .writing import FORMAT, Options
 
 
@@ -93,14 +93,14 @@ def _step(entry: Mapping[str, Any], values: list[Step]) -> Step:
     def value(at: int | None) -> Step | None:
         return None if at is None else values[at]
 
-    def link(a: Any = 0.0, b: Any = 0.0, operand: int | None = None, **others: Any) -> Link:
-        return Link(a=float(a), b=float(b), operand=value(operand), **others)
+    def fused(a: Any = 0.0, b: Any = 0.0, operand: int | None = None, **others: Any) -> FusedOp:
+        return FusedOp(a=float(a), b=float(b), operand=value(operand), **others)
 
     kind = _typed(kinds.KINDS[entry["kind"]], entry.get("attrs", {}))
     step = Step(kind, [*map(value, entry.get("inputs", ()))], tuple(entry.get("nodes", ())))
     for chain in ALL_CHAINS:
         if chain in entry:
-            setattr(step, chain, tuple(link(**each) for each in entry[chain]))
+            setattr(step, chain, tuple(fused(**each) for each in entry[chain]))
     step.infer()
     return step
 

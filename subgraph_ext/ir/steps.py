@@ -11,12 +11,12 @@ import numpy as np
 
 from .kinds import Kind, Map, Result
 
-MAX_LINKS = 12  # kernels::kMaxLinks
+MAX_FUSED_OPS = 12  # kernels::kMaxFusedOps
 ALL_CHAINS = ("pre", "inner", "middle", "post", "folded")
 INFINITY = float("inf")
 
 
-class Link(NamedTuple):
+class FusedOp(NamedTuple):
     """An element-wise function. A binary one takes `operand`, or else the number `a`.
 
     The operand's axes start at `axis`; without one they broadcast as in NumPy. A `strict`
@@ -30,16 +30,16 @@ class Link(NamedTuple):
     axis: int | None = None
     strict: bool = False
 
-    def reading(self, operand: Step | None) -> Link:
+    def reading(self, operand: Step | None) -> FusedOp:
         """With another operand. `_replace` takes four times as long."""
-        return tuple.__new__(Link, (*self[:3], operand, *self[4:]))
+        return tuple.__new__(FusedOp, (*self[:3], operand, *self[4:]))
 
     def by_channel(self) -> bool:
         """Whether its second value is a number, or a constant for each index of axis 1."""
         return self.operand is None or (self.axis == 1 and self.operand.constant)
 
 
-RELU = Link("clip", 0.0, INFINITY)
+RELU = FusedOp("clip", 0.0, INFINITY)
 
 
 @dataclass(eq=False)
@@ -49,11 +49,11 @@ class Step:
     attrs: Any  # a Kind
     inputs: list[Any] = field(default_factory=list)  # Steps, and None for an absent one
     nodes: tuple[str, ...] = ()  # the model's nodes that it stands for
-    pre: tuple[Link, ...] = ()
-    inner: tuple[Link, ...] = ()
-    middle: tuple[Link, ...] = ()
-    post: tuple[Link, ...] = ()
-    folded: tuple[Link, ...] = ()
+    pre: tuple[FusedOp, ...] = ()
+    inner: tuple[FusedOp, ...] = ()
+    middle: tuple[FusedOp, ...] = ()
+    post: tuple[FusedOp, ...] = ()
+    folded: tuple[FusedOp, ...] = ()
     constant: bool = False
     shape: tuple[int, ...] | None = None  # known for constants only
     rank: int | None = None  # where it is the same for every input that the model accepts
@@ -65,9 +65,9 @@ class Step:
 
     def reads(self) -> list[Step]:
         found = [*filter(None, self.inputs)]
-        for link in self.pre + self.inner + self.middle + self.post + self.folded:
-            if link.operand:
-                found.append(link.operand)
+        for fused in self.pre + self.inner + self.middle + self.post + self.folded:
+            if fused.operand:
+                found.append(fused.operand)
         return found
 
     def become(self, other: Step, **changes: Any) -> None:
@@ -81,18 +81,18 @@ class Step:
         self.constant = not kind.varies and all(each.constant for each in self.reads())
         self.dtype = kind.result_dtype([each and each.dtype for each in inputs], 0)
         rank = kind.result_rank([each and each.rank for each in inputs])
-        for link in self.post:
-            if link.operand and link.axis is None and rank is not None:
-                rank = None if link.operand.rank is None else max(rank, link.operand.rank)
+        for fused in self.post:
+            if fused.operand and fused.axis is None and rank is not None:
+                rank = None if fused.operand.rank is None else max(rank, fused.operand.rank)
         self.rank = rank
 
-    def link(self) -> Link | None:
+    def sole_op(self) -> FusedOp | None:
         """The function of a step that is one function and nothing else."""
         return self.post[0] if len(self.post) == 1 and isinstance(self.attrs, Map) else None
 
 
 def make(
-    kind: Kind, inputs: Sequence[Any], nodes: Iterable[str] = (), post: Iterable[Link] = ()
+    kind: Kind, inputs: Sequence[Any], nodes: Iterable[str] = (), post: Iterable[FusedOp] = ()
 ) -> Step:
     step = Step(kind, list(inputs), tuple(nodes), post=tuple(post))
     step.infer()
@@ -103,9 +103,9 @@ class Shared:
     """Makes steps, each computation once."""
 
     def __init__(self) -> None:
-        self.steps: dict[tuple[str, tuple[Any, ...], tuple[Link, ...]], Step] = {}
+        self.steps: dict[tuple[str, tuple[Any, ...], tuple[FusedOp, ...]], Step] = {}
 
-    def make(self, kind: Kind, inputs: Sequence[Any], post: Sequence[Link] = ()) -> Step:
+    def make(self, kind: Kind, inputs: Sequence[Any], post: Sequence[FusedOp] = ()) -> Step:
         key = (kind.key, tuple(inputs), tuple(post))
         if key not in self.steps:
             self.steps[key] = make(kind, inputs, (), post)

@@ -29,8 +29,8 @@ class Template:
         real: dict[Any, Any] = dict(zip(self._inputs, inputs))
         for model in self._steps:
             reads, post = tuple(map(real.get, model.inputs)), model.post
-            for link in post:
-                if link.operand:
+            for fused in post:
+                if fused.operand:
                     post = tuple([each.reading(real.get(each.operand)) for each in post])
                     break
             key = (model.attrs.key, reads, post)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .kinds import Frozen, Input, Result
-from .steps import ALL_CHAINS, Link, Program, Step
+from .steps import ALL_CHAINS, FusedOp, Program, Step
 
 FORMAT = 2
 _ALIGNMENT = 16  # floats
-_LINK_DEFAULTS = [(key, Link._field_defaults.get(key)) for key in Link._fields]
+_FUSED_OP_DEFAULTS = [(key, FusedOp._field_defaults.get(key)) for key in FusedOp._fields]
 
 
 class Options(NamedTuple):
@@ -101,17 +101,17 @@ def _describe(step: Step, attributes: Any, ids: Mapping[Any, Any]) -> dict[str, 
         described["attrs"] = attributes
     if (results := step.attrs.results()) > 1:
         described["results"] = results
-    for chain in ALL_CHAINS:
-        if links := getattr(step, chain):
-            described[chain] = [_describe_link(link, ids) for link in links]
+    for key in ALL_CHAINS:
+        if chain := getattr(step, key):
+            described[key] = [_describe_fused_op(fused, ids) for fused in chain]
     if step.nodes:
         described["nodes"] = list(dict.fromkeys(step.nodes))
     return described
 
 
-def _describe_link(link: Link, ids: Mapping[Any, Any]) -> dict[str, Any]:
+def _describe_fused_op(fused: FusedOp, ids: Mapping[Any, Any]) -> dict[str, Any]:
     described = {}
-    for value, (key, default) in zip(link, _LINK_DEFAULTS):
+    for value, (key, default) in zip(fused, _FUSED_OP_DEFAULTS):
         if value is default:
             continue
         if key == "operand":

@@ -90,8 +90,8 @@ def reconfigure(node: Node, options: Mapping[str, Any]) -> list[str]:
 
 def _label(step: Step) -> str:
     before, after = (
-        ["relu" if link == RELU else link.fn for link in links]
-        for links in (step.pre, step.inner + step.middle + step.post)
+        ["relu" if fused == RELU else fused.fn for fused in chain]
+        for chain in (step.pre, step.inner + step.middle + step.post)
     )
     return "+".join([*before, *([] if step.is_a(Map) else [step.attrs.name]), *after])
 

@@ -12,7 +12,7 @@ import numpy as np
 from ...backend import Refusal
 from ..kinds import Calculate, Cast, Fill, Integer
 from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
-from ..steps import RELU, Link, Step
+from ..steps import RELU, FusedOp, Step
 
 _COMPARISONS = ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")
 _SPELLINGS = {
@@ -35,7 +35,7 @@ _SPELLINGS = {
     "rpow": "_rpower_scalar _npi_rpower_scalar",
 }
 _BINARY = {name: fn for fn, names in _SPELLINGS.items() for name in names.split()}
-_WITHOUT_LINK = ("mod", "floor_div", "bit_and", "bit_or", "bit_xor")
+_NOT_FUSABLE = ("mod", "floor_div", "bit_and", "bit_or", "bit_xor")
 _OF_EQUAL_SHAPES = re.compile(
     r"elemwise_\w+|add_n|where"
     r"|_(maximum|minimum|power|mod|(not_)?equal|(greater|lesser)(_equal)?|logical_(and|or|xor))"
@@ -90,12 +90,12 @@ def inputs_as(op: Lowering, dtype: str) -> list[Step]:
 def combine(op: Lowering, fn: Any, dtype: str, x: Step, y: Step | float) -> Step:
     """`x` and `y` have that dtype, which is not bool; so has the result."""
     strict = isinstance(y, Step) and bool(_OF_EQUAL_SHAPES.fullmatch(op.node.op))
-    if dtype == "float32" and not fn.endswith(_WITHOUT_LINK):
+    if dtype == "float32" and not fn.endswith(_NOT_FUSABLE):
         if isinstance(y, Step):
-            return op.apply(x, Link(fn, operand=y, strict=strict))
+            return op.apply(x, FusedOp(fn, operand=y, strict=strict))
         if fn == "pow" and y in (2, 3):  # a product is vector code, and a power is not
-            return op.apply(x, Link("square"), *[Link("mul", operand=x)] * (y == 3))
-        return op.apply(x, Link(fn, float(y)))
+            return op.apply(x, FusedOp("square"), *[FusedOp("mul", operand=x)] * (y == 3))
+        return op.apply(x, FusedOp(fn, float(y)))
     if fn.endswith("pow"):
         raise Refusal("it takes a power of integers")
     kind = Calculate(fn.removeprefix("r"), fn.startswith("r"), not isinstance(y, Step), strict)
@@ -123,7 +123,7 @@ def binary(op: Lowering) -> Step:
     """Integers wrap round, their division cuts off and is an error by zero, and their powers stay
     with MXNet."""
     fn, dtype = _BINARY[op.node.op], result_dtype(op)
-    if fn.endswith(_WITHOUT_LINK):
+    if fn.endswith(_NOT_FUSABLE):
         _require_known_dtypes(op)
     y = combine(op, fn, _countable(dtype), *_operands(op, _countable(dtype)))
     return op.cast(y, "bool") if dtype == "bool" else y
@@ -218,7 +218,9 @@ def _signed_dtype(op: Lowering) -> str:
 def of_one_number(op: Lowering) -> Step:
     name, dtype = op.node.op.rpartition("_")[2].replace("absolute", "abs"), _signed_dtype(op)
     if dtype == "float32":
-        return op.apply(op.x, {"negative": Link("mul", -1.0), "relu": RELU}.get(name, Link(name)))
+        return op.apply(
+            op.x, {"negative": FusedOp("mul", -1.0), "relu": RELU}.get(name, FusedOp(name))
+        )
     if name == "abs" and dtype != "uint8":
         return op.step(Calculate("abs"), op.x)
     forms: dict[str, Any] = {"negative": ("rsub", 0), "square": ("mul", op.x)}
@@ -232,7 +234,7 @@ def clip(op: Lowering) -> Step:
     if not low <= high:
         raise Refusal("a_min is above a_max")
     if dtype == "float32":
-        return op.apply(op.x, Link("clip", low, high))
+        return op.apply(op.x, FusedOp("clip", low, high))
     y, limits = op.x, np.iinfo(dtype)
     for fn, bound in (("max", low), ("min", high)):
         if math.isfinite(bound):

@@ -25,7 +25,7 @@ from ..kinds import (
     Take,
 )
 from ..lowering import Lowering, operator
-from ..steps import Link, Step
+from ..steps import FusedOp, Step
 from .arithmetic import result_dtype
 from .shapes import moves, sliced
 
@@ -90,7 +90,7 @@ def difference(op: Lowering) -> Step:
     y, axis = op.x, op.integer("axis", -1)
     for _ in range(int(op.choice("n", range(9), 1))):
         later, earlier = sliced(op, y, [(axis, 1, None, 1)]), sliced(op, y, [(axis, 0, -1, 1)])
-        y = op.apply(later, Link("sub", operand=earlier))
+        y = op.apply(later, FusedOp("sub", operand=earlier))
     return y
 
 

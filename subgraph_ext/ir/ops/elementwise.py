@@ -5,10 +5,10 @@ from __future__ import annotations
 from ...backend import Refusal
 from ..kinds import DTYPES, INFER, Fill, LengthMask
 from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
-from ..steps import RELU, Link, Step
+from ..steps import RELU, FusedOp, Step
 from .arithmetic import choose_integers, exact
 
-_NEGATE = Link("mul", -1.0)
+_NEGATE = FusedOp("mul", -1.0)
 _PLAIN = (
     "exp",
     "log",
@@ -24,23 +24,23 @@ _PLAIN = (
 )
 _ACTIVATIONS = {
     "relu": [RELU],
-    "sigmoid": [Link("sigmoid")],
-    "tanh": [Link("tanh")],
-    "softrelu": [Link("softplus")],
-    "softsign": [Link("softsign")],
-    "mish": [Link("mish")],
-    "log_sigmoid": [_NEGATE, Link("softplus"), _NEGATE],
+    "sigmoid": [FusedOp("sigmoid")],
+    "tanh": [FusedOp("tanh")],
+    "softrelu": [FusedOp("softplus")],
+    "softsign": [FusedOp("softsign")],
+    "mish": [FusedOp("mish")],
+    "log_sigmoid": [_NEGATE, FusedOp("softplus"), _NEGATE],
 }
 _UNARY = {
-    **{prefix + name: [Link(name)] for name in _PLAIN for prefix in ("", "_npi_")},
-    "fix": [Link("trunc")],
-    "_npi_fix": [Link("trunc")],
-    **{name: links for name, links in _ACTIVATIONS.items() if name not in ("softrelu", "relu")},
-    "_npx_sigmoid": [Link("sigmoid")],
-    "erf": [Link("erf")],
-    "rsqrt": [Link("sqrt"), Link("rdiv", 1.0)],
-    "reciprocal": [Link("rdiv", 1.0)],
-    "_npi_reciprocal": [Link("rdiv", 1.0)],
+    **{prefix + name: [FusedOp(name)] for name in _PLAIN for prefix in ("", "_npi_")},
+    "fix": [FusedOp("trunc")],
+    "_npi_fix": [FusedOp("trunc")],
+    **{name: chain for name, chain in _ACTIVATIONS.items() if name not in ("softrelu", "relu")},
+    "_npx_sigmoid": [FusedOp("sigmoid")],
+    "erf": [FusedOp("erf")],
+    "rsqrt": [FusedOp("sqrt"), FusedOp("rdiv", 1.0)],
+    "reciprocal": [FusedOp("rdiv", 1.0)],
+    "_npi_reciprocal": [FusedOp("rdiv", 1.0)],
 }
 
 
@@ -62,12 +62,14 @@ def leaky_relu(op: Lowering) -> Step:
     mean_slope = (op.number("lower_bound", 0.125) + op.number("upper_bound", 0.334)) / 2
     data, slopes = op.node.inputs[0].shape, op.node.inputs[-1].shape
     kinds = {
-        "leaky": [Link("prelu", slope)],
-        "rrelu": [Link("prelu", mean_slope)],
-        "prelu": [Link("prelu", operand=op.inputs[-1], axis=1, strict=slopes not in (None, (1,)))],
-        "elu": [Link("elu", slope)],
-        "selu": [Link("elu", 1.6732632423543772), Link("mul", 1.0507009873554805)],
-        "gelu": [Link("gelu")],
+        "leaky": [FusedOp("prelu", slope)],
+        "rrelu": [FusedOp("prelu", mean_slope)],
+        "prelu": [
+            FusedOp("prelu", operand=op.inputs[-1], axis=1, strict=slopes not in (None, (1,)))
+        ],
+        "elu": [FusedOp("elu", slope)],
+        "selu": [FusedOp("elu", 1.6732632423543772), FusedOp("mul", 1.0507009873554805)],
+        "gelu": [FusedOp("gelu")],
     }
     kind = op.choice("act_type", tuple(kinds), "leaky")
     if kind == "prelu" and (len(data or (0, 0)) < 2 or len(slopes or (0,)) != 1):
@@ -77,8 +79,8 @@ def leaky_relu(op: Lowering) -> Step:
 
 @operator("hard_sigmoid")
 def hard_sigmoid(op: Lowering) -> Step:
-    scale, shift = Link("mul", op.number("alpha", 0.2)), Link("add", op.number("beta", 0.5))
-    return op.apply(op.x, scale, shift, Link("clip", 0.0, 1.0))
+    scale, shift = FusedOp("mul", op.number("alpha", 0.2)), FusedOp("add", op.number("beta", 0.5))
+    return op.apply(op.x, scale, shift, FusedOp("clip", 0.0, 1.0))
 
 
 @operator("_copy", "_np_copy", "_npi_copy", "BlockGrad", dtypes=FLOAT32_OR_INTEGER, moves=True)
@@ -97,7 +99,7 @@ def identity(op: Lowering) -> Step:
 def loss(op: Lowering) -> Step:
     """Removed, but for the sigmoid of LogisticRegressionOutput."""
     op.ignore("grad_scale", "valid_thresh", "normalization")
-    return op.apply(op.x, Link("sigmoid")) if op.node.op.startswith("Logistic") else op.x
+    return op.apply(op.x, FusedOp("sigmoid")) if op.node.op.startswith("Logistic") else op.x
 
 
 @operator("Cast", dtypes=DTYPES)
@@ -137,14 +139,14 @@ def where(op: Lowering) -> Step:
     condition, chosen, other = op.cast(op.x), *op.inputs[1:]
 
     def fill(x: Step, fn: str, value: float) -> Step:
-        return op.apply(x, Link(fn, b=value, operand=condition, axis=axis, strict=axis == 0))
+        return op.apply(x, FusedOp(fn, b=value, operand=condition, axis=axis, strict=axis == 0))
 
     for x, filler, fn in ((chosen, other, "fill_unless"), (other, chosen, "fill_if")):
         if filler.is_a(Fill) and (axis == 0 or filler.inputs == [x]):
             return fill(x, fn, filler.attrs.value)
     return op.apply(
         fill(chosen, "fill_unless", 0.0),
-        Link("add", operand=fill(other, "fill_if", 0.0), strict=axis == 0),
+        FusedOp("add", operand=fill(other, "fill_if", 0.0), strict=axis == 0),
     )
 
 
@@ -154,13 +156,13 @@ def where_scalar(op: Lowering) -> Step:
     if (dtype := _chosen_dtype(op)) != "float32":
         return choose_integers(op, dtype, *((number, x) if is_first else (x, number)))
     fn = "fill_if" if is_first else "fill_unless"
-    return op.apply(x, Link(fn, b=number, operand=op.cast(op.x)))
+    return op.apply(x, FusedOp(fn, b=number, operand=op.cast(op.x)))
 
 
 @operator("_npi_where_scalar2", integer_inputs=(0,))
 def where_scalars(op: Lowering) -> Step:
     others = op.step(Fill(op.number("y", 0.0)), op.x)
-    return op.apply(others, Link("fill_if", b=op.number("x", 0.0), operand=op.cast(op.x)))
+    return op.apply(others, FusedOp("fill_if", b=op.number("x", 0.0), operand=op.cast(op.x)))
 
 
 @operator("SequenceMask", integer_inputs=(1,))
@@ -170,4 +172,4 @@ def sequence_mask(op: Lowering) -> Step:
         return op.x
     lengths = op.reshape(op.inputs[1], *((INFER, 1) if axis else (1, INFER)))
     kept = op.step(LengthMask(axis), lengths, op.x)
-    return op.apply(op.x, Link("fill_unless", b=value, operand=kept, axis=0, strict=True))
+    return op.apply(op.x, FusedOp("fill_unless", b=value, operand=kept, axis=0, strict=True))

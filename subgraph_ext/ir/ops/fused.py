@@ -15,7 +15,7 @@ from .. import quantized
 from ..kinds import INFER, KEEP, Fill, Matmul, Split, SwapAxes
 from ..lowering import QUANTIZED, Lowering, operator
 from ..quantized import LEVELS, RANGE
-from ..steps import INFINITY, Link, Step
+from ..steps import INFINITY, FusedOp, Step
 
 _OF_QUANTIZATION = (*RANGE, "quantized", "enable_float_output", "channel_wise_quantize")
 # What a node's body says as well.
@@ -65,10 +65,10 @@ def _tensors(op: Lowering) -> list[Tensor]:
         if at >= len(steps):
             raise Refusal("it lacks the range of an input")
         if not quantized.is_coded(refs[at]):
-            ends = [op.apply(each, Link("abs")) for each in op.inputs[low : low + 2]]
-            largest = op.apply(ends[0], Link("max", operand=ends[1]))
-            unit = op.apply(largest, Link("div", _levels(refs[at].dtype)))
-            steps[at] = op.apply(op.cast(steps[at]), Link("mul", operand=unit))
+            ends = [op.apply(each, FusedOp("abs")) for each in op.inputs[low : low + 2]]
+            largest = op.apply(ends[0], FusedOp("max", operand=ends[1]))
+            unit = op.apply(largest, FusedOp("div", _levels(refs[at].dtype)))
+            steps[at] = op.apply(op.cast(steps[at]), FusedOp("mul", operand=unit))
             if steps[at].constant and (shape := refs[at].shape):
                 steps[at].shape, steps[at].rank = shape, len(shape)
     return [(step, ref.shape) for step, ref in zip(steps, refs)]
@@ -99,10 +99,10 @@ def _results(op: Lowering, y: Step, rounds: bool = True) -> list[Step]:
     end = _calibrated_end(op)
     low = 0.0 if op.node.dtype == "uint8" else -end
     if rounds and op.node.dtype in LEVELS and low > -INFINITY:
-        link = y.link()
-        if link and link.fn == "clip" and y.nodes == (op.node.name,) and link.a <= 0 <= link.b:
-            y, low, end = y.inputs[0], max(low, link.a), min(end, link.b)
-        y = op.apply(y, Link("clip", low, end))
+        fused = y.sole_op()
+        if fused and fused.fn == "clip" and y.nodes == (op.node.name,) and fused.a <= 0 <= fused.b:
+            y, low, end = y.inputs[0], max(low, fused.a), min(end, fused.b)
+        y = op.apply(y, FusedOp("clip", low, end))
     unread = op.step(Fill(0.0, (1,)))
     return [y, unread, unread]
 
@@ -203,6 +203,6 @@ def change_of_code(op: Lowering) -> list[Step]:
         levels, end = _levels(dtype), _calibrated_end(op)
         end = levels if end == INFINITY else end
         low = 0.0 if dtype == "uint8" else -end * 128 / levels
-        x = op.apply(op.cast(x), Link("mul", end / levels), Link("clip", low, end))
+        x = op.apply(op.cast(x), FusedOp("mul", end / levels), FusedOp("clip", low, end))
         return _results(op, x, rounds=False)
     return _results(op, x)

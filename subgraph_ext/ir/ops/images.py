@@ -5,25 +5,25 @@ from __future__ import annotations
 from ...backend import Refusal
 from ..kinds import Concat, Fill, SwapAxes
 from ..lowering import Lowering, operator
-from ..steps import Link, Step
+from ..steps import FusedOp, Step
 
 
 @operator("_image_to_tensor", integer_inputs=(0,))
 def to_tensor(op: Lowering) -> Step:
     """One image or a batch; uint8 too."""
     channels_first = op.step(SwapAxes(-2, -3), op.step(SwapAxes(-1, -2), op.cast(op.x)))
-    return op.apply(channels_first, Link("div", 255.0))
+    return op.apply(channels_first, FusedOp("div", 255.0))
 
 
-def _by_channel(op: Lowering, fn: str, key: str, default: float) -> Link:
+def _by_channel(op: Lowering, fn: str, key: str, default: float) -> FusedOp:
     given = op.get(key, default)
     numbers = given if isinstance(given, tuple) else (given,)
     if len(numbers) not in (1, 3) or not all(isinstance(each, (int, float)) for each in numbers):
         raise Refusal(f"its {key} is not one number or three")
     if len(numbers) == 1:
-        return Link(fn, float(numbers[0]))
+        return FusedOp(fn, float(numbers[0]))
     planes = (op.step(Fill(float(each), (1, 1, 1))) for each in numbers)
-    return Link(fn, operand=op.step(Concat(0), *planes))
+    return FusedOp(fn, operand=op.step(Concat(0), *planes))
 
 
 @operator("_image_normalize")

@@ -19,7 +19,7 @@ from ..kinds import (
     SwapAxes,
 )
 from ..lowering import Lowering, operator
-from ..steps import Link, Step
+from ..steps import FusedOp, Step
 from .shapes import sliced
 
 
@@ -29,16 +29,16 @@ def _swapped(op: Lowering, x: Step, wanted: bool = True) -> Step:
 
 def _scaled(op: Lowering, x: Step, key: str = "alpha") -> Step:
     factor = op.number(key, 1.0)
-    return x if factor == 1 else op.apply(x, Link("mul", factor))
+    return x if factor == 1 else op.apply(x, FusedOp("mul", factor))
 
 
 def _band(op: Lowering, x: Step, fn: str, offset: int = 0) -> Step:
     """Zeros, except where the column less the row compares so with the offset."""
     rows, cols = (op.step(Arange(0.0, 1.0, 1, axis, whole=True), x) for axis in (-2, -1))
     mask = op.apply(
-        cols, Link("sub", operand=op.step(ExpandDims(1), rows)), Link(fn, float(offset))
+        cols, FusedOp("sub", operand=op.step(ExpandDims(1), rows)), FusedOp(fn, float(offset))
     )
-    return op.apply(x, Link("fill_unless", operand=mask))
+    return op.apply(x, FusedOp("fill_unless", operand=mask))
 
 
 def _sum(op: Lowering, x: Step, *axes: int, scalar: bool = True) -> Step:
@@ -54,7 +54,7 @@ def gemm(op: Lowering) -> Step:
     y = _scaled(op, op.step(Matmul(), a, b))
     if op.node.op.endswith("2") or not op.number("beta", 1.0):
         return y
-    return op.apply(y, Link("add", operand=_scaled(op, op.inputs[2], "beta")))
+    return op.apply(y, FusedOp("add", operand=_scaled(op, op.inputs[2], "beta")))
 
 
 @operator("_linalg_syrk", heavy=True)
@@ -84,7 +84,7 @@ def diagonal(op: Lowering) -> Step:
     offset = op.integer("offset", 0)
     y = _sum(op, _band(op, op.x, "equal", offset), -1 if offset < 0 else -2)
     y = sliced(op, y, [(-1, abs(offset), None, 1)]) if offset else y
-    return _sum(op, op.apply(y, Link("log")), -1, scalar=False) if "log" in op.node.op else y
+    return _sum(op, op.apply(y, FusedOp("log")), -1, scalar=False) if "log" in op.node.op else y
 
 
 @operator("_linalg_makediag")
@@ -92,7 +92,9 @@ def make_diagonal(op: Lowering) -> Step:
     """No `offset`."""
     op.choice("offset", (0,), 0)
     zeros = op.step(Fill(0.0), op.step(ExpandDims(-2), op.x))
-    return _band(op, op.apply(op.step(ExpandDims(-1), op.x), Link("add", operand=zeros)), "equal")
+    return _band(
+        op, op.apply(op.step(ExpandDims(-1), op.x), FusedOp("add", operand=zeros)), "equal"
+    )
 
 
 @operator("_eye", "_npi_eye")

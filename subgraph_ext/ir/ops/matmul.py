@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...backend import Refusal
 from ..kinds import INFER, KEEP, SPLIT, Dot, Matmul, Size, Split, SwapAxes
 from ..lowering import Lowering, operator
-from ..steps import Link, Step
+from ..steps import FusedOp, Step
 
 
 def _swapped(op: Lowering, x: Step) -> Step:
@@ -13,7 +13,7 @@ def _swapped(op: Lowering, x: Step) -> Step:
 
 
 def _over_root_of_width(op: Lowering, x: Step) -> Step:
-    return op.apply(x, Link("div", operand=op.apply(op.step(Size(-1), x), Link("sqrt"))))
+    return op.apply(x, FusedOp("div", operand=op.apply(op.step(Size(-1), x), FusedOp("sqrt"))))
 
 
 @operator("batch_dot", heavy=True)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from ...backend import Refusal
 from ..kinds import INFER, KEEP, ExpandDims, LengthMask, Lrn, Map, ReshapeLike, Softmax, Standardize
 from ..lowering import Lowering, operator
-from ..steps import INFINITY, Link, Step
+from ..steps import INFINITY, FusedOp, Step
 from .pooling import reduce
 
 
 def _scale_and_shift(op: Lowering, x: Step, scale: Step, shift: Step, axis: int) -> Step:
     return op.apply(
-        x, Link("mul", operand=scale, axis=axis, strict=True), Link("add", operand=shift, axis=axis)
+        x,
+        FusedOp("mul", operand=scale, axis=axis, strict=True),
+        FusedOp("add", operand=shift, axis=axis),
     )
 
 
@@ -26,13 +28,15 @@ def batch_norm(op: Lowering) -> Step:
     _no_statistics(op)
     op.ignore("use_global_stats", "min_calib_range", "max_calib_range", "ndev", "key")
     x, gamma, beta, mean, variance = op.inputs
-    numerator = Link("rdiv", 1.0) if op.flag("fix_gamma", True) else Link("rdiv", operand=gamma)
+    numerator = (
+        FusedOp("rdiv", 1.0) if op.flag("fix_gamma", True) else FusedOp("rdiv", operand=gamma)
+    )
     scale = op.step(
-        Map(), variance, post=[Link("add", op.number("eps", 1e-3)), Link("sqrt"), numerator]
+        Map(), variance, post=[FusedOp("add", op.number("eps", 1e-3)), FusedOp("sqrt"), numerator]
     )
     axis = op.integer("axis", 1)
     # Scaling first would magnify the rounding of an input that lies far from zero.
-    centred = op.apply(x, Link("sub", operand=mean, axis=axis, strict=True))
+    centred = op.apply(x, FusedOp("sub", operand=mean, axis=axis, strict=True))
     return _scale_and_shift(op, centred, scale, beta, axis)
 
 
@@ -69,9 +73,9 @@ def l2_normalization(op: Lowering) -> Step:
     """Every mode."""
     modes = {"instance": ((0,), True), "channel": ((1,), False), "spatial": ((0, 1), True)}
     axes, exclude = modes[op.choice("mode", tuple(modes), "instance")]
-    total = reduce(op, op.apply(op.x, Link("square")), "sum", axes, exclude)
-    norm = op.apply(total, Link("add", op.number("eps", 1e-10)), Link("sqrt"))
-    return op.apply(op.x, Link("div", operand=norm))
+    total = reduce(op, op.apply(op.x, FusedOp("square")), "sum", axes, exclude)
+    norm = op.apply(total, FusedOp("add", op.number("eps", 1e-10)), FusedOp("sqrt"))
+    return op.apply(op.x, FusedOp("div", operand=norm))
 
 
 @operator("LRN", heavy=True)
@@ -97,7 +101,7 @@ def softmax(op: Lowering) -> Step:
     temperature = op.number("temperature", 1.0) * (-1 if op.node.op == "softmin" else 1)
     if not 1e-30 < abs(temperature) < 1e30:
         raise Refusal("its temperature is too near zero or infinity")
-    x = op.x if temperature > 0 else op.apply(op.x, Link("mul", -1.0))
+    x = op.x if temperature > 0 else op.apply(op.x, FusedOp("mul", -1.0))
     kind = Softmax(axis, logarithm, None if abs(temperature) == 1 else abs(temperature))
     uses_length = op.flag("use_length")
     if len(op.inputs) == 1:
@@ -107,10 +111,11 @@ def softmax(op: Lowering) -> Step:
     else:
         kept = op.cast(op.inputs[1])
     y = op.step(
-        kind, op.apply(x, Link("fill_unless", b=-INFINITY, operand=kept, strict=uses_length))
+        kind, op.apply(x, FusedOp("fill_unless", b=-INFINITY, operand=kept, strict=uses_length))
     )
     return op.apply(
-        y, Link("fill_unless", b=-INFINITY if logarithm and not uses_length else 0.0, operand=kept)
+        y,
+        FusedOp("fill_unless", b=-INFINITY if logarithm and not uses_length else 0.0, operand=kept),
     )
 
 

@@ -8,14 +8,14 @@ from typing import Any
 from ...backend import Refusal
 from ..kinds import Concat, Deconv, Pool, Reduce, ReduceIntegers, Repeat, Resize
 from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
-from ..steps import Link, Step
+from ..steps import FusedOp, Step
 from .arithmetic import inputs_as, result_dtype
 from .layers import channels_first, channels_last, is_channels_last, per_axis
 
 _POWERS = {
     1: ((), ()),
-    2: ([Link("square")], [Link("sqrt")]),
-    3: ([Link("pow", 3)], [Link("cbrt")]),
+    2: ([FusedOp("square")], [FusedOp("sqrt")]),
+    3: ([FusedOp("pow", 3)], [FusedOp("cbrt")]),
 }
 
 
@@ -131,7 +131,7 @@ def upsampling(op: Lowering) -> Step:
     others = [op.step(Repeat((2, 3)), x, first) for x in op.inputs[1:]]
     if mode == "concat" and others:
         return op.step(Concat(1), first, *others)
-    return op.apply(first, *(Link("add", operand=other, strict=True) for other in others))
+    return op.apply(first, *(FusedOp("add", operand=other, strict=True) for other in others))
 
 
 @operator("_contrib_BilinearResize2D")

@@ -9,7 +9,7 @@ from ...backend import Refusal
 from ...graph import Node
 from ..kinds import Broadcast, Cumsum, ExpandDims, Fill, Reduce, Sample, Size
 from ..lowering import FLOAT32_OR_INTEGER, OPERATORS, Lowering, operator
-from ..steps import Link, Step
+from ..steps import FusedOp, Step
 from .shapes import sliced
 from .special import chosen
 
@@ -26,17 +26,17 @@ def draws(node: Node) -> bool:
     return is_sampler or any(draws(each) for body in node.subgraphs for each in body.nodes)
 
 
-def _times(x: Step) -> Link:
-    return Link("mul", operand=x)
+def _times(x: Step) -> FusedOp:
+    return FusedOp("mul", operand=x)
 
 
 def _uniform(op: Lowering, low: Step, high: Step) -> Step:
-    width = op.apply(high, Link("sub", operand=low))
-    return op.apply(drawn(op, "uniform", low), _times(width), Link("add", operand=low))
+    width = op.apply(high, FusedOp("sub", operand=low))
+    return op.apply(drawn(op, "uniform", low), _times(width), FusedOp("add", operand=low))
 
 
 def _normal(op: Lowering, mean: Step, deviation: Step) -> Step:
-    return op.apply(drawn(op, "normal", mean), _times(deviation), Link("add", operand=mean))
+    return op.apply(drawn(op, "normal", mean), _times(deviation), FusedOp("add", operand=mean))
 
 
 def _gamma(op: Lowering, shape: Step, scale: Step) -> Step:
@@ -44,8 +44,8 @@ def _gamma(op: Lowering, shape: Step, scale: Step) -> Step:
 
 
 def _exponential(op: Lowering, rate: Step) -> Step:
-    logarithm = op.apply(drawn(op, "uniform", rate), Link("rsub", 1.0), Link("log"))
-    return op.apply(logarithm, Link("abs"), Link("div", operand=rate))
+    logarithm = op.apply(drawn(op, "uniform", rate), FusedOp("rsub", 1.0), FusedOp("log"))
+    return op.apply(logarithm, FusedOp("abs"), FusedOp("div", operand=rate))
 
 
 def _poisson(op: Lowering, rate: Step) -> Step:
@@ -53,12 +53,14 @@ def _poisson(op: Lowering, rate: Step) -> Step:
 
 
 def _negative_binomial(op: Lowering, count: Step, chance: Step) -> Step:
-    odds = op.apply(chance, Link("rsub", 1.0), Link("div", operand=chance))
+    odds = op.apply(chance, FusedOp("rsub", 1.0), FusedOp("div", operand=chance))
     return _poisson(op, _gamma(op, count, odds))
 
 
 def _generalized_negative_binomial(op: Lowering, mean: Step, dispersion: Step) -> Step:
-    rate = _gamma(op, op.apply(dispersion, Link("rdiv", 1.0)), op.apply(mean, _times(dispersion)))
+    rate = _gamma(
+        op, op.apply(dispersion, FusedOp("rdiv", 1.0)), op.apply(mean, _times(dispersion))
+    )
     return _poisson(op, chosen(op, dispersion, rate, mean))
 
 
@@ -116,7 +118,7 @@ def numpy_style(op: Lowering) -> Step:
     first, second = (next(tensors) if x is None else op.step(Fill(x)) for x in numbers)
     size = _shape(op, "size")
     like = op.step(Fill(0.0, size)) if size else op.step(Fill(0.0), second)
-    return sample(op, op.apply(first, Link("add", operand=like)), second)
+    return sample(op, op.apply(first, FusedOp("add", operand=like)), second)
 
 
 @operator("_sample_multinomial", "_sample_categorical", dtypes=FLOAT32_OR_INTEGER)
@@ -132,11 +134,12 @@ def categorical(op: Lowering) -> Step:
     like = _with_axes(op, op.step(Reduce("sum", (-1,), scalar=bool(shape)), last), shape)
     levels = op.step(ExpandDims(-1), drawn(op, "uniform", like))
     # The last class takes whatever the others' sum leaves.
-    passed = op.apply(sums, Link("less_equal", operand=levels))
+    passed = op.apply(sums, FusedOp("less_equal", operand=levels))
     count = op.step(Reduce("sum", (-1,)), passed)
-    limit = op.apply(op.step(Size(-1), op.x), Link("sub", 1.0))
+    limit = op.apply(op.step(Size(-1), op.x), FusedOp("sub", 1.0))
     return op.cast(
-        op.apply(count, Link("min", operand=limit)), op.choice("dtype", FLOAT32_OR_INTEGER, "int32")
+        op.apply(count, FusedOp("min", operand=limit)),
+        op.choice("dtype", FLOAT32_OR_INTEGER, "int32"),
     )
 
 
@@ -150,6 +153,6 @@ def dropout(op: Lowering) -> Step:
         raise Refusal("its p is not below 1")
     like = op.step(Reduce("max", axes, keepdims=True), op.x) if axes else op.x
     mask = op.apply(
-        drawn(op, "uniform", like), Link("greater_equal", chance), Link("div", 1 - chance)
+        drawn(op, "uniform", like), FusedOp("greater_equal", chance), FusedOp("div", 1 - chance)
     )
     return op.apply(op.x, _times(mask))

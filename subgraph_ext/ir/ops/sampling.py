@@ -16,7 +16,7 @@ from ..kinds import (
     RegionPool,
 )
 from ..lowering import Lowering, operator
-from ..steps import Link, Step
+from ..steps import FusedOp, Step
 from .boxes import at_least
 from .layers import per_axis
 from .pooling import reduce
@@ -137,10 +137,10 @@ def correlation(op: Lowering) -> Step:
     def moved(x: Step, *by: int) -> Step:
         return sliced(op, x, [(axis, far + n, n - far or None, 1) for axis, n in enumerate(by, 2)])
 
-    def compared(other: Step) -> list[Link]:
+    def compared(other: Step) -> list[FusedOp]:
         if op.flag("is_multiply", True):
-            return [Link("mul", operand=other)]
-        return [Link("sub", operand=other), Link("abs")]
+            return [FusedOp("mul", operand=other)]
+        return [FusedOp("sub", operand=other), FusedOp("abs")]
 
     shifts = range(-reach * apart, reach * apart + 1, apart)
     others = (moved(second, down, right) for down in shifts for right in shifts)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..kinds import Calculate, Fill, Special
 from ..lowering import Lowering, operator
-from ..steps import INFINITY, Link, Step
+from ..steps import INFINITY, FusedOp, Step
 
 LARGEST, SMALLEST = 3.4028234663852886e38, 1.1754943508222875e-38  # normal numbers of float32
 _TRIGONOMETRIC = [
@@ -27,17 +27,17 @@ _SPECIAL: dict[str, Any] = {
     **{fn: fn for fn in ("gamma", "gammaln", "digamma")},
 }
 _CHAINS = {
-    **dict.fromkeys(("degrees", "_npi_degrees"), (Link("mul", 180 / math.pi),)),
-    **dict.fromkeys(("radians", "_npi_radians"), (Link("mul", math.pi / 180),)),
-    "_contrib_sign_ste": (Link("sign"),),
-    "rcbrt": (Link("cbrt"), Link("rdiv", 1.0)),
+    **dict.fromkeys(("degrees", "_npi_degrees"), (FusedOp("mul", 180 / math.pi),)),
+    **dict.fromkeys(("radians", "_npi_radians"), (FusedOp("mul", math.pi / 180),)),
+    "_contrib_sign_ste": (FusedOp("sign"),),
+    "rcbrt": (FusedOp("cbrt"), FusedOp("rdiv", 1.0)),
 }
 _TESTS = {
-    "_npi_isinf": (Link("abs"), Link("equal", INFINITY)),
-    "_npi_isposinf": (Link("equal", INFINITY),),
-    "_npi_isneginf": (Link("equal", -INFINITY),),
-    "_npi_isfinite": (Link("abs"), Link("less", INFINITY)),
-    "_npi_isnan": (Link("less_equal", INFINITY), Link("rsub", 1.0)),
+    "_npi_isinf": (FusedOp("abs"), FusedOp("equal", INFINITY)),
+    "_npi_isposinf": (FusedOp("equal", INFINITY),),
+    "_npi_isneginf": (FusedOp("equal", -INFINITY),),
+    "_npi_isfinite": (FusedOp("abs"), FusedOp("less", INFINITY)),
+    "_npi_isnan": (FusedOp("less_equal", INFINITY), FusedOp("rsub", 1.0)),
 }
 # Mike Giles's polynomials for erfinv(x) / x, the highest power first.
 _CENTRE = (
@@ -52,12 +52,14 @@ _TAILS = (
 
 def chosen(op: Lowering, mask: Step, x: Step, other: Step) -> Step:
     """`x` where the mask is not zero."""
-    rest = op.apply(other, Link("fill_if", operand=mask))
-    return op.apply(x, Link("fill_unless", operand=mask), Link("add", operand=rest))
+    rest = op.apply(other, FusedOp("fill_if", operand=mask))
+    return op.apply(x, FusedOp("fill_unless", operand=mask), FusedOp("add", operand=rest))
 
 
 def with_nan_as(op: Lowering, x: Step, value: float) -> Step:
-    return op.apply(x, Link("fill_unless", b=value, operand=op.apply(x, Link("equal", operand=x))))
+    return op.apply(
+        x, FusedOp("fill_unless", b=value, operand=op.apply(x, FusedOp("equal", operand=x)))
+    )
 
 
 def _second(op: Lowering) -> Step:
@@ -90,45 +92,49 @@ def nan_to_num(op: Lowering) -> Step:
     op.ignore("copy")
     y = with_nan_as(op, op.x, op.number("nan", 0.0))
     for key, sign in (("posinf", 1), ("neginf", -1)):
-        is_infinite = op.apply(op.x, Link("equal", sign * INFINITY))
-        y = op.apply(y, Link("fill_if", b=op.number(key, sign * LARGEST), operand=is_infinite))
+        is_infinite = op.apply(op.x, FusedOp("equal", sign * INFINITY))
+        y = op.apply(y, FusedOp("fill_if", b=op.number(key, sign * LARGEST), operand=is_infinite))
     return y
 
 
 def _polynomial(op: Lowering, x: Step, coefficients: Sequence[float]) -> Step:
-    y = op.apply(x, Link("mul", coefficients[0]), Link("add", coefficients[1]))
+    y = op.apply(x, FusedOp("mul", coefficients[0]), FusedOp("add", coefficients[1]))
     for each in coefficients[2:]:
-        y = op.apply(y, Link("mul", operand=x), Link("add", each))
+        y = op.apply(y, FusedOp("mul", operand=x), FusedOp("add", each))
     return y
 
 
 @operator("erfinv")
 def inverse_error_function(op: Lowering) -> Step:
-    room = op.apply(op.x, Link("rsub", 1.0), Link("mul", operand=op.apply(op.x, Link("add", 1.0))))
-    w = op.apply(room, Link("log"), Link("mul", -1.0))
-    centre = _polynomial(op, op.apply(w, Link("sub", 2.5)), _CENTRE)
-    tails = _polynomial(op, op.apply(w, Link("sqrt"), Link("sub", 3.0)), _TAILS)
-    ratio = chosen(op, op.apply(w, Link("less", 5.0)), centre, tails)
-    return op.apply(ratio, Link("fill_unless", b=INFINITY, operand=room), Link("mul", operand=op.x))
+    room = op.apply(
+        op.x, FusedOp("rsub", 1.0), FusedOp("mul", operand=op.apply(op.x, FusedOp("add", 1.0)))
+    )
+    w = op.apply(room, FusedOp("log"), FusedOp("mul", -1.0))
+    centre = _polynomial(op, op.apply(w, FusedOp("sub", 2.5)), _CENTRE)
+    tails = _polynomial(op, op.apply(w, FusedOp("sqrt"), FusedOp("sub", 3.0)), _TAILS)
+    ratio = chosen(op, op.apply(w, FusedOp("less", 5.0)), centre, tails)
+    return op.apply(
+        ratio, FusedOp("fill_unless", b=INFINITY, operand=room), FusedOp("mul", operand=op.x)
+    )
 
 
 @operator("_hypot", "_hypot_scalar", "broadcast_hypot", "_npi_hypot")
 def hypot(op: Lowering) -> Step:
     """No square overflows."""
-    a, b = (op.apply(each, Link("abs")) for each in (op.x, _second(op)))
-    larger = Link("max", operand=b, strict=op.node.op == "_hypot")
-    unit = op.apply(a, larger, Link("clip", SMALLEST, LARGEST))
-    a, b = (op.apply(each, Link("div", operand=unit), Link("square")) for each in (a, b))
-    return op.apply(a, Link("add", operand=b), Link("sqrt"), Link("mul", operand=unit))
+    a, b = (op.apply(each, FusedOp("abs")) for each in (op.x, _second(op)))
+    larger = FusedOp("max", operand=b, strict=op.node.op == "_hypot")
+    unit = op.apply(a, larger, FusedOp("clip", SMALLEST, LARGEST))
+    a, b = (op.apply(each, FusedOp("div", operand=unit), FusedOp("square")) for each in (a, b))
+    return op.apply(a, FusedOp("add", operand=b), FusedOp("sqrt"), FusedOp("mul", operand=unit))
 
 
 def _has_minus_sign(op: Lowering, x: Step) -> Step:
     """The reciprocal tells -0.0 from 0.0."""
-    return op.apply(x, Link("rdiv", 1.0), Link("add", operand=x), Link("less", 0.0))
+    return op.apply(x, FusedOp("rdiv", 1.0), FusedOp("add", operand=x), FusedOp("less", 0.0))
 
 
 def _sign(op: Lowering, x: Step) -> Step:
-    return op.apply(_has_minus_sign(op, x), Link("mul", -2.0), Link("add", 1.0))
+    return op.apply(_has_minus_sign(op, x), FusedOp("mul", -2.0), FusedOp("add", 1.0))
 
 
 def _in_order(op: Lowering) -> tuple[Step, Step]:
@@ -138,29 +144,31 @@ def _in_order(op: Lowering) -> tuple[Step, Step]:
 @operator("_npi_arctan2", "_npi_arctan2_scalar", "_npi_rarctan2_scalar")
 def arctan2(op: Lowering) -> Step:
     y, x = _in_order(op)
-    rise, run = (op.apply(each, Link("abs"), Link("clip", 0.0, LARGEST)) for each in (y, x))
-    slope = op.apply(rise, Link("div", operand=run), Link("fill_unless", operand=rise))
+    rise, run = (op.apply(each, FusedOp("abs"), FusedOp("clip", 0.0, LARGEST)) for each in (y, x))
+    slope = op.apply(rise, FusedOp("div", operand=run), FusedOp("fill_unless", operand=rise))
     angle = op.step(Special("atan"), slope)
-    half_turn = op.apply(_has_minus_sign(op, x), Link("mul", math.pi))
-    mirrored = Link("mul", operand=_sign(op, x)), Link("add", operand=half_turn)
-    return op.apply(angle, *mirrored, Link("mul", operand=_sign(op, y)))
+    half_turn = op.apply(_has_minus_sign(op, x), FusedOp("mul", math.pi))
+    mirrored = FusedOp("mul", operand=_sign(op, x)), FusedOp("add", operand=half_turn)
+    return op.apply(angle, *mirrored, FusedOp("mul", operand=_sign(op, y)))
 
 
 @operator("_npi_logaddexp", "_npi_logaddexp_scalar")
 def logaddexp(op: Lowering) -> Step:
     a, b = op.x, _second(op)
-    gap = op.apply(a, Link("sub", operand=b), Link("abs"), Link("mul", -1.0))
+    gap = op.apply(a, FusedOp("sub", operand=b), FusedOp("abs"), FusedOp("mul", -1.0))
     gap = op.apply(
-        gap, Link("fill_if", operand=op.apply(a, Link("equal", operand=b)))
+        gap, FusedOp("fill_if", operand=op.apply(a, FusedOp("equal", operand=b)))
     )  # infinities
-    return op.apply(gap, Link("softplus"), Link("add", operand=op.apply(a, Link("max", operand=b))))
+    return op.apply(
+        gap, FusedOp("softplus"), FusedOp("add", operand=op.apply(a, FusedOp("max", operand=b)))
+    )
 
 
 @operator("smooth_l1")
 def smooth_l1(op: Lowering) -> Step:
     op.ignore("is_int")
     curve = op.number("scalar", 1.0) ** 2
-    bend, size = 1 / curve if curve else INFINITY, op.apply(op.x, Link("abs"))
-    square = op.apply(op.x, Link("square"), Link("mul", curve / 2))
-    line = op.apply(size, Link("sub", bend / 2))
-    return chosen(op, op.apply(size, Link("greater", bend)), line, square)
+    bend, size = 1 / curve if curve else INFINITY, op.apply(op.x, FusedOp("abs"))
+    square = op.apply(op.x, FusedOp("square"), FusedOp("mul", curve / 2))
+    line = op.apply(size, FusedOp("sub", bend / 2))
+    return chosen(op, op.apply(size, FusedOp("greater", bend)), line, square)

@@ -7,7 +7,7 @@ from typing import Any
 from ...backend import Refusal
 from ..kinds import INFER, Cumsum, Fill, Product, Reduce, ReduceIntegers, Search
 from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
-from ..steps import Link, Step
+from ..steps import FusedOp, Step
 from .arithmetic import inputs_as, result_dtype
 from .special import LARGEST, SMALLEST, with_nan_as
 
@@ -38,22 +38,22 @@ class _Reduction:
 def norm(op: Lowering) -> Step:
     """No square overflows or vanishes."""
     op.choice("out_dtype", (None, "float32"), None)
-    along, sizes = _Reduction(op), op.apply(op.x, Link("abs"))
+    along, sizes = _Reduction(op), op.apply(op.x, FusedOp("abs"))
     if op.choice("ord", (1, 2), 2) == 1:
         return along.result(sizes, "sum")
-    unit = op.apply(along.kept(sizes, "max"), Link("clip", SMALLEST, LARGEST))
-    total = along.kept(op.apply(op.x, Link("div", operand=unit), Link("square")), "sum")
-    return along.result(op.apply(total, Link("sqrt"), Link("mul", operand=unit)), "sum")
+    unit = op.apply(along.kept(sizes, "max"), FusedOp("clip", SMALLEST, LARGEST))
+    total = along.kept(op.apply(op.x, FusedOp("div", operand=unit), FusedOp("square")), "sum")
+    return along.result(op.apply(total, FusedOp("sqrt"), FusedOp("mul", operand=unit)), "sum")
 
 
 @operator("nansum", "_square_sum")
 def sum_of_function(op: Lowering) -> Step:
-    x = with_nan_as(op, op.x, 0.0) if op.node.op == "nansum" else op.apply(op.x, Link("square"))
+    x = with_nan_as(op, op.x, 0.0) if op.node.op == "nansum" else op.apply(op.x, FusedOp("square"))
     return _Reduction(op).result(x, "sum")
 
 
 def _squared_deviations(op: Lowering, along: _Reduction) -> Step:
-    return op.apply(op.x, Link("sub", operand=along.kept(op.x, "mean")), Link("square"))
+    return op.apply(op.x, FusedOp("sub", operand=along.kept(op.x, "mean")), FusedOp("square"))
 
 
 @operator("moments")
@@ -68,9 +68,9 @@ def variance(op: Lowering) -> Step:
     along, ddof = _Reduction(op), op.integer("ddof", 0)
     y = along.result(_squared_deviations(op, along), "sum" if ddof else "mean")
     if ddof:
-        count = op.apply(along.result(op.step(Fill(1.0), op.x), "sum"), Link("sub", float(ddof)))
-        y = op.apply(y, Link("div", operand=count))
-    return op.apply(y, Link("sqrt")) if op.node.op.endswith("std") else y
+        count = op.apply(along.result(op.step(Fill(1.0), op.x), "sum"), FusedOp("sub", float(ddof)))
+        y = op.apply(y, FusedOp("div", operand=count))
+    return op.apply(y, FusedOp("sqrt")) if op.node.op.endswith("std") else y
 
 
 @operator("_np_all", "_np_any", "_npi_all", "_npi_any", dtypes=FLOAT32_OR_INTEGER)

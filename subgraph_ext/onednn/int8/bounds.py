@@ -22,9 +22,9 @@ def _bounds(step: Step, known: Mapping[Step, Bounds]) -> Bounds:
     ):
         lows, highs = zip(*(known[each] for each in step.inputs))
         low, high = min(0, *lows), max(0, *highs)  # padding may add zeros
-    for link in step.post:
-        is_clip = link.fn == "clip"
-        low, high = (min(max(end, link.a), link.b) for end in (low, high)) if is_clip else _ANY
+    for fused in step.post:
+        is_clip = fused.fn == "clip"
+        low, high = (min(max(end, fused.a), fused.b) for end in (low, high)) if is_clip else _ANY
     return low, high
 
 

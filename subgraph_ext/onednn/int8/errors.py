@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir import kinds
 from ...ir.kinds import Cast, Excite, Map, Recurrent, Reduce
-from ...ir.steps import Link, Shared, Step, make
+from ...ir.steps import FusedOp, Shared, Step, make
 from ..passes.patterns import is_conv, is_deconv, is_dense
 from .probes import Arrays
 from .rewriting import Rewriting
@@ -38,9 +38,9 @@ def own_errors(survey: Survey, rewriting: Rewriting) -> dict[Step, float]:
         exact = Shared().results(step)[0] if step.is_a(Recurrent) else replace(step, post=())
         axis = 1 if is_conv(step) or is_deconv(step) or step.is_a(Excite) else -1
         source = step.inputs[0] if is_conv(step) or is_dense(step) else exact
-        difference = [Link("sub", operand=exact)]
-        for x, links in (rewriting.alone(step), difference), (exact, []), (source, []):
-            squares = make(Map(), [x], post=[*links, Link("square")])
+        difference = [FusedOp("sub", operand=exact)]
+        for x, chain in (rewriting.alone(step), difference), (exact, []), (source, []):
+            squares = make(Map(), [x], post=[*chain, FusedOp("square")])
             outputs.append(make(Reduce("mean", (axis,), exclude=True), [squares]))
     results = survey.prober.trials(outputs)
     found = {}
@@ -102,7 +102,7 @@ def _jumps(step: Step) -> bool:
     return (
         step.is_a(*_JUMPING_KINDS)
         or (step.is_a(Cast) and not step.attrs.dtype.startswith("float"))
-        or any(link.fn in _JUMPING_FUNCTIONS for link in step.pre + step.inner + step.post)
+        or any(fused.fn in _JUMPING_FUNCTIONS for fused in step.pre + step.inner + step.post)
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.kinds import ByteConv, Cast, Gather, IntegerConv, IntegerDense, Map, Mix, Take
-from ...ir.steps import MAX_LINKS, Link, Shared, Step, make
+from ...ir.steps import MAX_FUSED_OPS, FusedOp, Shared, Step, make
 from ..passes.patterns import is_dense
 from ..precision import frozen
 from . import halves, mixing
@@ -24,10 +24,10 @@ from .survey import Survey, is_depthwise, joins_rows, weights_of
 Coded = tuple[Step, Code]
 
 
-def can_round_after(links: tuple[Link, ...]) -> bool:
+def can_round_after(chain: tuple[FusedOp, ...]) -> bool:
     """A NaN that one of them made would be lost in the bytes."""
-    fits = len(links) + 2 <= MAX_LINKS
-    return fits and all(link.by_channel() and keeps_finite(link) for link in links)
+    fits = len(chain) + 2 <= MAX_FUSED_OPS
+    return fits and all(fused.by_channel() and keeps_finite(fused) for fused in chain)
 
 
 class Layers:
@@ -122,9 +122,9 @@ class Layers:
         tied = any(map(is_dense, self._survey.readers[table]))
         rounded = self._round(layer, table, tied)
         scales = make(Gather(), [ids, frozen("scale", rounded.scale[:, None])], layer.nodes[:1])
-        links = [Link("mul", operand=scales), *rounded.by_units()]
-        rows = make(Gather(), [ids, rounded.weight], layer.nodes, links)
-        if len(links) + len(copy.post) <= MAX_LINKS:
+        chain = [FusedOp("mul", operand=scales), *rounded.by_units()]
+        rows = make(Gather(), [ids, rounded.weight], layer.nodes, chain)
+        if len(chain) + len(copy.post) <= MAX_FUSED_OPS:
             return replace(rows, post=rows.post + copy.post, rank=copy.rank)
         return replace(copy, attrs=Map(), inputs=[rows])
 
@@ -155,10 +155,10 @@ class Layers:
         layer: Step,
         source: Coded,
         addend: Coded | None,
-        links: tuple[Link, ...],
+        chain: tuple[FusedOp, ...],
         result: Code | None,
     ) -> Step:
-        """`links` follow the addend. The result is bytes if it has a code."""
+        """`chain` follows the addend. The result is bytes if it has a code."""
         data, code = source
         weight, scale, bias = self._products(layer, code)
         addend_scale = np.zeros(1)
@@ -166,24 +166,24 @@ class Layers:
             addend_scale = addend[1].scale
             bias -= addend[1].scale * addend[1].zero
         clips = [
-            link.fn == "clip" and result and result.saturates_within(link.a, link.b)
-            for link in links
+            fused.fn == "clip" and result and result.saturates_within(fused.a, fused.b)
+            for fused in chain
         ]
         if result and all(clips):
             scale, addend_scale = scale / result.scale, addend_scale / result.scale
-            bias, links = bias / result.scale + result.zero, ()
+            bias, chain = bias / result.scale + result.zero, ()
         elif result:
-            links += (
-                Link("mul", operand=frozen("scale", 1 / result.scale), axis=1),
-                Link("add", operand=frozen("zero", result.zero), axis=1),
+            chain += (
+                FusedOp("mul", operand=frozen("scale", 1 / result.scale), axis=1),
+                FusedOp("add", operand=frozen("zero", result.zero), axis=1),
             )
         padded = any(layer.attrs.pad_begin + layer.attrs.pad_end)
         zero = frozen("zero", np.rint(code.zero)) if padded and code.zero.any() else None
         inputs = [data, weight, frozen("bias", bias), frozen("scale", scale), zero]
         inputs += [addend[0], frozen("scale", addend_scale)] if addend else []
         kind = (ByteConv if result else IntegerConv)(**asdict(layer.attrs))
-        step = make(kind, inputs, layer.nodes, () if result else links)
-        step.inner = links if result else ()
+        step = make(kind, inputs, layer.nodes, () if result else chain)
+        step.inner = chain if result else ()
         return step
 
     def _products(self, layer: Step, code: Code) -> tuple[Step, np.ndarray, np.ndarray]:

@@ -26,7 +26,7 @@ def _is_rectified(step: Step) -> bool:
     """A ReLU's zeros are exact as they are, and its values need only half the range."""
     while not step.post and isinstance(step.attrs, (Moves, Pool, Reduce)):
         step = step.inputs[0]
-    return any(link.fn == "clip" and link.a >= 0 for link in step.post[-1:])
+    return any(fused.fn == "clip" and fused.a >= 0 for fused in step.post[-1:])
 
 
 def transformed(rows: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...ir import kinds
 from ...ir.kinds import ByteConv, Cast, Input, Map, Quantize, Reduce
-from ...ir.steps import Link, Program, Step, make
+from ...ir.steps import FusedOp, Program, Step, make
 from .probes import Prober
 
 _FLOATS = ("float16", "float32", "float64")
@@ -22,15 +22,15 @@ _FINITE_KINDS = (
 )  # fmt: skip
 
 
-def keeps_finite(link: Link) -> bool:
-    by_number = link.fn == "div" and (link.operand.constant if link.operand else link.a != 0)
-    return link.fn in _FINITE_FUNCTIONS or by_number
+def keeps_finite(fused: FusedOp) -> bool:
+    by_number = fused.fn == "div" and (fused.operand.constant if fused.operand else fused.a != 0)
+    return fused.fn in _FINITE_FUNCTIONS or by_number
 
 
 def _may_make_nan(step: Step) -> bool:
     """A NaN that comes of the weights alone shows in calibration."""
-    links = step.pre + step.inner + step.middle + step.post
-    finite = step.is_a(Input, *_FINITE_KINDS) and all(map(keeps_finite, links))
+    chain = step.pre + step.inner + step.middle + step.post
+    finite = step.is_a(Input, *_FINITE_KINDS) and all(map(keeps_finite, chain))
     return not (finite or step.constant) and step.dtype in (None, *_FLOATS)
 
 
@@ -45,10 +45,10 @@ def passing_nans(program: Program, prober: Prober) -> Program:
     def marks(source: Step) -> Step:
         """NaN for each item of the batch that is not finite, and else 0."""
         x, axis = make(Cast("float32"), [source]), (axes.get(source, 0),)
-        zeroed = Link("mul", 0.0)
+        zeroed = FusedOp("mul", 0.0)
         least = make(Reduce("min", axis, exclude=True), [x], post=[zeroed])
         return make(
-            Reduce("max", axis, exclude=True), [x], post=[zeroed, Link("add", operand=least)]
+            Reduce("max", axis, exclude=True), [x], post=[zeroed, FusedOp("add", operand=least)]
         )
 
     by_item = {step: marks(step) for step in watched}
@@ -64,7 +64,7 @@ def passing_nans(program: Program, prober: Prober) -> Program:
             marked, axis = (
                 (by_item, axes[output]) if {source, output} <= axes.keys() else (in_all, None)
             )
-            step = make(Map(), [step], post=[Link("add", operand=marked[source], axis=axis)])
+            step = make(Map(), [step], post=[FusedOp("add", operand=marked[source], axis=axis)])
         outputs.append(_as(step, output.dtype))
     passing = Program(outputs)
     # The inputs are looked at first, while they are in cache.

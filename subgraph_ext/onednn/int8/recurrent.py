@@ -22,12 +22,12 @@ from ...ir.kinds import (
     Split,
     Squeeze,
 )
-from ...ir.steps import RELU, Link, Shared, Step
+from ...ir.steps import RELU, FusedOp, Shared, Step
 from ..precision import frozen
 from .rounding import Rounded, round_balanced
 
 _GATES = {"lstm": 4, "gru": 3, "rnn_relu": 1, "rnn_tanh": 1}
-_SIGMOID, _TANH = Link("sigmoid"), Link("tanh")
+_SIGMOID, _TANH = FusedOp("sigmoid"), FusedOp("tanh")
 
 
 class Sweep(NamedTuple):
@@ -83,7 +83,7 @@ class RecurrentStack:
             x = self._step(Concat(2), *outputs) if outputs[1:] else outputs[0]
         return [x, *(self._step(Concat(0), *each) for each in zip(*lasts))]
 
-    def _step(self, kind: Kind, *inputs: Step, post: tuple[Link, ...] = ()) -> Step:
+    def _step(self, kind: Kind, *inputs: Step, post: tuple[FusedOp, ...] = ()) -> Step:
         step = self._known.make(kind, inputs, post)
         step.nodes = self._nodes
         return step
@@ -91,10 +91,10 @@ class RecurrentStack:
     def _results(self, kind: Kind, *inputs: Step) -> list[Step]:
         return self._known.results(self._step(kind, *inputs))
 
-    def _map(self, x: Step, *links: Link) -> Step:
-        return self._step(Map(), x, post=links)
+    def _map(self, x: Step, *chain: FusedOp) -> Step:
+        return self._step(Map(), x, post=chain)
 
-    def _dense(self, x: Step, matrix: Rounded, bias: Any, *post: Link) -> Step:
+    def _dense(self, x: Step, matrix: Rounded, bias: Any, *post: FusedOp) -> Step:
         rows = len(matrix.scale)
         vectors = frozen("bias", np.broadcast_to(bias, rows)), frozen("scale", matrix.scale)
         if matrix.units:
@@ -117,20 +117,20 @@ class RecurrentStack:
     def _cell(
         self, sweep: Sweep, item: Step, state: Step, memory: Step | None = None
     ) -> list[Step]:
-        def recurrent(*post: Link) -> Step:
+        def recurrent(*post: FusedOp) -> Step:
             return self._dense(state, sweep.matrices[1], sweep.biases[1], *post)
 
-        def times(operand: Step | None) -> Link:
-            return Link("mul", operand=operand)
+        def times(operand: Step | None) -> FusedOp:
+            return FusedOp("mul", operand=operand)
 
-        def plus(operand: Step) -> Link:
-            return Link("add", operand=operand)
+        def plus(operand: Step) -> FusedOp:
+            return FusedOp("add", operand=operand)
 
         cell = self._kind.cell
         if cell == "gru":
             given, own = (self._results(Split(-1, 3), each) for each in (item, recurrent()))
             new = self._map(given[0], plus(own[0]), _SIGMOID, times(own[2]), plus(given[2]), _TANH)
-            change = self._map(state, Link("sub", operand=new))
+            change = self._map(state, FusedOp("sub", operand=new))
             return [self._map(given[1], plus(own[1]), _SIGMOID, times(change), plus(new))]
         if cell != "lstm":
             return [recurrent(plus(item), RELU if cell == "rnn_relu" else _TANH)]

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from ...ir.kinds import BytePool, Concat, Dequantize, Gather, Pool, Quantize, Recurrent, Result
-from ...ir.steps import ALL_CHAINS, Link, Program, Shared, Step, make
+from ...ir.steps import ALL_CHAINS, FusedOp, Program, Shared, Step, make
 from ..passes import fusion
 from ..passes.patterns import is_conv, is_dense
 from ..precision import frozen
@@ -88,7 +88,7 @@ class Rewriting:
                 keeps_codes(reader) or self.survey.is_rescaling(reader)
             )
         others = reader.post[1:] if self.survey.addend_of(reader) else reader.post
-        return all(link.operand is not source for link in others)
+        return all(fused.operand is not source for fused in others)
 
     def _may_be_bytes(self, step: Step) -> bool:
         return step in self.survey.statistics and step not in self.survey.program.outputs
@@ -114,19 +114,19 @@ class Rewriting:
     def _rewrite_convolution(self, step: Step) -> None:
         survey = self.survey
         added = survey.addend_of(step)
-        links = self._with_floats(step.post[1:] if added else step.post)
+        chain = self._with_floats(step.post[1:] if added else step.post)
         addend = self._bytes[added] if added in self._stored else None
         if added and not addend:
             channels = step.attrs.channels
             addend = self.as_floats(added), Code(np.ones(channels), np.zeros(channels))
         as_bytes = (
             self._may_be_bytes(step)
-            and can_round_after(links)
+            and can_round_after(chain)
             and len(survey.statistics[step].low) == step.attrs.channels
             and all(self._takes_bytes(reader, step) for reader in survey.readers[step])
         )
         code = self._code(step) if as_bytes else None
-        made = self._layers.convolution(step, self._as_bytes(step.inputs[0]), addend, links, code)
+        made = self._layers.convolution(step, self._as_bytes(step.inputs[0]), addend, chain, code)
         if code:
             self._bytes[step] = made, code
             self._stored.add(step)
@@ -168,9 +168,10 @@ class Rewriting:
             return [self._layers.dense(layer, copy)]
         return [self._layers.with_rounded_weights(layer, copy)]
 
-    def _with_floats(self, links: tuple[Link, ...]) -> tuple[Link, ...]:
+    def _with_floats(self, chain: tuple[FusedOp, ...]) -> tuple[FusedOp, ...]:
         return tuple(
-            link._replace(operand=link.operand and self.as_floats(link.operand)) for link in links
+            fused._replace(operand=fused.operand and self.as_floats(fused.operand))
+            for fused in chain
         )
 
     def as_floats(self, step: Step) -> Step:
@@ -201,13 +202,13 @@ class Rewriting:
         if source in self._stored:
             data, (scale, zero) = self._bytes[source]
             bias = -scale * zero
-        for link in step.post:
-            value = self.survey.values[link.operand] if link.operand else link.a
-            if link.fn == "mul":
+        for fused in step.post:
+            value = self.survey.values[fused.operand] if fused.operand else fused.a
+            if fused.fn == "mul":
                 scale, bias = scale * value, bias * value
-            elif link.fn != "clip":
-                bias = bias + value if link.fn == "add" else bias - value
-            elif not code.saturates_within(link.a, link.b):
+            elif fused.fn != "clip":
+                bias = bias + value if fused.fn == "add" else bias - value
+            elif not code.saturates_within(fused.a, fused.b):
                 return None
         return replace(_rescaled(data, scale, bias, code), nodes=step.nodes)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...ir.kinds import Cast, Map
-from ...ir.steps import Link, Step, make
+from ...ir.steps import FusedOp, Step, make
 from ..precision import frozen
 from . import mixing
 from .feedback import Feedback, round_with_feedback
@@ -42,12 +42,12 @@ class Rounded(NamedTuple):
     error: float  # relative, as a root mean square
     units: Step | None = None  # multiplies each index of axis 1
 
-    def by_units(self, axis: int | None = None) -> list[Link]:
-        return [Link("mul", operand=self.units, axis=axis)] if self.units else []
+    def by_units(self, axis: int | None = None) -> list[FusedOp]:
+        return [FusedOp("mul", operand=self.units, axis=axis)] if self.units else []
 
     def as_floats(self) -> Step:
         """A constant step, so the floats exist only while a layer packs them."""
-        scale = Link("mul", operand=frozen("scale", self.scale), axis=0)
+        scale = FusedOp("mul", operand=frozen("scale", self.scale), axis=0)
         return make(Map(), [make(Cast("float32"), [self.weight])], post=[scale, *self.by_units(1)])
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...ir.kinds import Map, Range, Reduce, Slice
-from ...ir.steps import Link, Step, make
+from ...ir.steps import FusedOp, Step, make
 from .probes import Prober, Shape
 
 _REDUCTIONS: Any = ("min", "max", "mean", "mean")
@@ -68,7 +68,9 @@ def calibrated(
     reductions = [
         make(Reduce(kind, (axis,), exclude=True), [source])
         for step, axis in axes.items()
-        for kind, source in zip(_REDUCTIONS, [step] * 3 + [make(Map(), [step], post=[Link("abs")])])
+        for kind, source in zip(
+            _REDUCTIONS, [step] * 3 + [make(Map(), [step], post=[FusedOp("abs")])]
+        )
     ]
     run = prober.runner([*reductions, *(_some_rows(step, images[step]) for step in moments)])
 

@@ -142,7 +142,7 @@ class Survey:
         for step in layers:
             yield from (each for each in step.inputs[1:] if each in self._frozen)
         for step in filter(self.is_rescaling, self.steps):
-            yield from (link.operand for link in step.post if link.operand)
+            yield from (fused.operand for fused in step.post if fused.operand)
 
     def _shapes(self) -> dict[Step, tuple[int, ...]]:
         samples = self.prober.samples() if self.uses else None
@@ -157,7 +157,7 @@ class Survey:
         adding = [
             s
             for s in self.steps
-            if is_conv(s) and any(link.axis is None and link.operand for link in s.post)
+            if is_conv(s) and any(fused.axis is None and fused.operand for fused in s.post)
         ]
         single = [step for step in adding if self.shapes.get(step, ())[:1] == (1,)]
         if not single:
@@ -170,24 +170,26 @@ class Survey:
         """Whether it scales and shifts each channel, and then perhaps clips."""
         if not step.is_a(Map) or step.constant or not step.post:
             return False
-        links = dropwhile(lambda link: link.fn == "clip", reversed(step.post))
+        chain = dropwhile(lambda fused: fused.fn == "clip", reversed(step.post))
         return all(
-            link.fn in ("add", "sub", "mul")
-            and link.by_channel()
-            and (link.operand is None or (link.operand in self._frozen and link.operand.rank == 1))
-            for link in links
+            fused.fn in ("add", "sub", "mul")
+            and fused.by_channel()
+            and (
+                fused.operand is None or (fused.operand in self._frozen and fused.operand.rank == 1)
+            )
+            for fused in chain
         )
 
     def addend_of(self, layer: Step) -> Step | None:
         """What is added first to a convolution. An axis of size 1 might broadcast at other sizes."""
-        link = layer.post[0] if layer.post else None
-        if link is None or link.fn != "add" or link.axis is not None or link.operand is None:
+        fused = layer.post[0] if layer.post else None
+        if fused is None or fused.fn != "add" or fused.axis is not None or fused.operand is None:
             return None
         shape = self.shapes.get(layer, ())
-        fits = self.shapes.get(link.operand) == shape == self._own_shape(layer)
-        same_batch = self._inputs[link.operand] <= self._inputs[layer.inputs[0]]
+        fits = self.shapes.get(fused.operand) == shape == self._own_shape(layer)
+        same_batch = self._inputs[fused.operand] <= self._inputs[layer.inputs[0]]
         same_batch &= layer not in self._broadcast
-        return link.operand if fits and same_batch and min(shape[1:]) > 1 else None
+        return fused.operand if fits and same_batch and min(shape[1:]) > 1 else None
 
     def _own_shape(self, layer: Step) -> tuple[int, ...] | None:
         """A convolution's, before anything is added."""

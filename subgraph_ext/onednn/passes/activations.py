@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from ...ir.kinds import Map
-from ...ir.steps import Link, Program, Step, make
+from ...ir.steps import FusedOp, Program, Step, make
 
 
 @dataclass
@@ -22,11 +22,15 @@ class _Term:
 def _affine(program: Program, step: Step) -> _Term:
     """Looks through scalar arithmetic whose results nothing else reads."""
     term = _Term(step)
-    while (link := term.base.link()) and link.operand is None and program.only_read_once(term.base):
-        if link.fn in ("add", "sub"):
-            term.shift += term.scale * (link.a if link.fn == "add" else -link.a)
-        elif link.fn in ("mul", "div") and link.a != 0:
-            term.scale *= link.a if link.fn == "mul" else 1 / link.a
+    while (
+        (fused := term.base.sole_op())
+        and fused.operand is None
+        and program.only_read_once(term.base)
+    ):
+        if fused.fn in ("add", "sub"):
+            term.shift += term.scale * (fused.a if fused.fn == "add" else -fused.a)
+        elif fused.fn in ("mul", "div") and fused.a != 0:
+            term.scale *= fused.a if fused.fn == "mul" else 1 / fused.a
         else:
             break
         term.steps.append(term.base)
@@ -38,33 +42,35 @@ def _close(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=2e-7)
 
 
-def _gate(outer: _Term, link: Link, inner: _Term, factor: float) -> tuple[Link, float] | None:
-    """factor * x * outer(link(inner(x))) as one function and a factor."""
+def _gate(
+    outer: _Term, fused: FusedOp, inner: _Term, factor: float
+) -> tuple[FusedOp, float] | None:
+    """factor * x * outer(fused(inner(x))) as one function and a factor."""
     scale = factor * outer.scale
-    if link.fn == "erf" and _close(outer.scale, outer.shift) and inner.shift == 0:
-        return (Link("gelu"), 2 * scale) if _close(inner.scale, math.sqrt(0.5)) else None
-    if link.fn == "sigmoid" and outer.shift == inner.shift == 0:
-        return Link("swish", inner.scale), scale
+    if fused.fn == "erf" and _close(outer.scale, outer.shift) and inner.shift == 0:
+        return (FusedOp("gelu"), 2 * scale) if _close(inner.scale, math.sqrt(0.5)) else None
+    if fused.fn == "sigmoid" and outer.shift == inner.shift == 0:
+        return FusedOp("swish", inner.scale), scale
     # The kernel divides a ramp by its height, where another ramp's whole numbers would be rounded.
-    centred = link.fn == "clip" and outer.shift == link.a == 0 and inner.shift == link.b / 2
-    if centred and (link.b == 1 or (link.b == 6 and inner.scale == 1 and _close(6 * scale, 1))):
-        return Link("hard_swish", inner.scale / link.b, 0.5), scale * link.b
+    centred = fused.fn == "clip" and outer.shift == fused.a == 0 and inner.shift == fused.b / 2
+    if centred and (fused.b == 1 or (fused.b == 6 and inner.scale == 1 and _close(6 * scale, 1))):
+        return FusedOp("hard_swish", inner.scale / fused.b, 0.5), scale * fused.b
     return None
 
 
 def _scaled_product(program: Program, step: Step) -> _Term:
     """The step itself, or what it multiplies or divides by a number."""
-    link = step.link()
-    if link is None or link.operand or link.fn not in ("mul", "div") or link.a == 0:
+    fused = step.sole_op()
+    if fused is None or fused.operand or fused.fn not in ("mul", "div") or fused.a == 0:
         return _Term(step)
     if not program.only_read_once(step.inputs[0]):
         return _Term(step)
-    return _Term(step.inputs[0], link.a if link.fn == "mul" else 1 / link.a, steps=[step])
+    return _Term(step.inputs[0], fused.a if fused.fn == "mul" else 1 / fused.a, steps=[step])
 
 
 def recognise_gate(program: Program, step: Step) -> None:
     whole = _scaled_product(program, step)
-    product = whole.base.link()
+    product = whole.base.sole_op()
     if (
         product is None
         or product.fn != "mul"
@@ -74,16 +80,16 @@ def recognise_gate(program: Program, step: Step) -> None:
         return
     terms = [_affine(program, factor) for factor in (whole.base.inputs[0], product.operand)]
     for plain, outer in (terms, terms[::-1]):
-        link = outer.base.link()
-        if link is None or plain.shift != 0 or not program.only_read_once(outer.base):
+        fused = outer.base.sole_op()
+        if fused is None or plain.shift != 0 or not program.only_read_once(outer.base):
             continue
         inner = _affine(program, outer.base.inputs[0])
         if inner.base is plain.base and (
-            gate := _gate(outer, link, inner, plain.scale * whole.scale)
+            gate := _gate(outer, fused, inner, plain.scale * whole.scale)
         ):
-            links = [gate[0]] if _close(gate[1], 1) else [gate[0], Link("mul", gate[1])]
+            chain = [gate[0]] if _close(gate[1], 1) else [gate[0], FusedOp("mul", gate[1])]
             parts = [*plain.steps, *inner.steps, outer.base, *outer.steps, whole.base, *whole.steps]
             step.become(
-                make(Map(), [plain.base], (name for each in parts for name in each.nodes), links)
+                make(Map(), [plain.base], (name for each in parts for name in each.nodes), chain)
             )
             return

@@ -23,7 +23,7 @@ from ...ir.kinds import (
     SliceLike,
     Softmax,
 )
-from ...ir.steps import MAX_LINKS, Link, Program, Step, make
+from ...ir.steps import MAX_FUSED_OPS, FusedOp, Program, Step, make
 from .patterns import ANY, Pattern, is_dense
 
 _is_product = Pattern(Matmul, strict=ANY)
@@ -48,17 +48,19 @@ def drop_round_trip(program: Program, step: Step) -> None:
         step.nodes += inner.nodes + outer.nodes
 
 
-def _is_uniform_scale(link: Link) -> bool:
-    operand = link.operand
+def _is_uniform_scale(fused: FusedOp) -> bool:
+    operand = fused.operand
     root_of_size = (
-        operand is not None and operand.link() == Link("sqrt") and operand.inputs[0].is_a(Size)
+        operand is not None
+        and operand.sole_op() == FusedOp("sqrt")
+        and operand.inputs[0].is_a(Size)
     )
-    return link.fn in ("mul", "div") and (operand is None or root_of_size)
+    return fused.fn in ("mul", "div") and (operand is None or root_of_size)
 
 
 def _unscaled(step: Step) -> Step:
-    link = step.link()
-    return step.inputs[0] if link and _is_uniform_scale(link) else step
+    fused = step.sole_op()
+    return step.inputs[0] if fused and _is_uniform_scale(fused) else step
 
 
 def detach_masks(program: Program) -> None:
@@ -89,12 +91,12 @@ def recognise_attention(program: Program, step: Step) -> None:
         return
     queries, keys = product.inputs
     scores, nodes = product.post, product.nodes + softmax.nodes + step.nodes
-    scale = queries.link()
+    scale = queries.sole_op()
     if (
         scale
         and _is_uniform_scale(scale)
         and program.only_read_once(queries)
-        and len(scores) < MAX_LINKS
+        and len(scores) < MAX_FUSED_OPS
     ):
         queries, scores, nodes = queries.inputs[0], (scale, *scores), nodes + queries.nodes
     step.become(

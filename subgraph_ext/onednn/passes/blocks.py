@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...ir.kinds import INFER, KEEP, Excite, ExpandDims, Reshape, Shuffle, SwapAxes, Transpose
-from ...ir.steps import Link, Program, Step
+from ...ir.steps import FusedOp, Program, Step
 from .patterns import ANY, Pattern, is_dense, is_global_mean, is_one_by_one
 
 _is_gate = Pattern(Excite, rank=ANY, channels=ANY)
@@ -26,12 +26,12 @@ def _is_small_layer(step: Step) -> bool:
     return is_dense(step) or (is_one_by_one(step) and step.attrs.groups == 1)
 
 
-def _unfolded(layer: Step) -> tuple[list[Any], tuple[Link, ...]]:
-    """A small layer's weight, bias and scale, and its links. Folding would save it nothing."""
+def _unfolded(layer: Step) -> tuple[list[Any], tuple[FusedOp, ...]]:
+    """A small layer's weight, bias and scale, and its fused ops. Folding would save it nothing."""
     if not layer.folded:
         return layer.inputs[1:], layer.post
-    links = (link._replace(axis=1) if link.operand else link for link in layer.folded)
-    return [layer.inputs[1], None, None], (*links, *layer.post)
+    chain = (fused._replace(axis=1) if fused.operand else fused for fused in layer.folded)
+    return [layer.inputs[1], None, None], (*chain, *layer.post)
 
 
 def _adds_unit_axes(step: Step, gate: Step) -> int:
@@ -48,7 +48,7 @@ def _adds_unit_axes(step: Step, gate: Step) -> int:
 
 def recognise_excitation(program: Program, step: Step) -> None:
     first = _owned_input(program, step)
-    if first is None or not all(link.by_channel() for link in first.post):
+    if first is None or not all(fused.by_channel() for fused in first.post):
         return
     if _is_gate(first) and (added := _adds_unit_axes(step, first)):
         attrs = replace(first.attrs, rank=first.attrs.rank + added)

@@ -82,6 +82,6 @@ def leave_table_in_parts(program: Program, step: Step) -> None:
 def skip_values_of_like(program: Program, step: Step) -> None:
     """GluonCV gives `slice_like` its shape as `x * 0`."""
     like = step.inputs[1] if step.is_a(SliceLike) else None
-    link = like and like.link()
-    if like and link and not link.operand and not like.constant and program.only_read_once(like):
+    fused = like and like.sole_op()
+    if like and fused and not fused.operand and not like.constant and program.only_read_once(like):
         step.inputs[1], step.nodes = like.inputs[0], step.nodes + like.nodes

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ...ir.kinds import INFER, Dense, Fill, Map, Pad, Reshape
-from ...ir.steps import MAX_LINKS, Link, Program, Step
+from ...ir.steps import MAX_FUSED_OPS, FusedOp, Program, Step
 from .patterns import Pattern, is_conv, is_layer, zeros
 
 _SCALES, _SHIFTS = ("mul", "div"), ("add", "sub")
@@ -56,61 +56,61 @@ def _channel_axis(layer: Step) -> int:
     return -1 if layer.is_a(Dense) else 1
 
 
-def _by_channel(program: Program, layer: Step, link: Link) -> Link | None:
-    """The link with a number or a constant vector, if it varies with the channel alone."""
-    operand = link.operand
+def _by_channel(program: Program, layer: Step, fused: FusedOp) -> FusedOp | None:
+    """The op with a number or a constant vector, if it varies with the channel alone."""
+    operand = fused.operand
     if operand is None:
-        return link
+        return fused
     if not operand.constant:
         return None
     inner_axes = 0 if layer.is_a(Dense) else len(layer.attrs.stride)
-    if link.axis is not None:
+    if fused.axis is not None:
         positive = None if layer.rank is None else layer.rank - 1 - inner_axes
-        fits = link.axis in (positive, -1 - inner_axes)
-        return link._replace(axis=_channel_axis(layer)) if fits else None
+        fits = fused.axis in (positive, -1 - inner_axes)
+        return fused._replace(axis=_channel_axis(layer)) if fits else None
     shape = operand.shape
-    if shape is None or link.strict or len(shape) > (layer.rank or 1):
+    if shape is None or fused.strict or len(shape) > (layer.rank or 1):
         return None
     channels = shape[-1 - inner_axes] if len(shape) > inner_axes else 1
     if math.prod(shape) != channels or channels not in (1, layer.attrs.channels):
         return None
     vector = program.constants.make(Reshape((INFER,)), [operand])
-    return Link(link.fn, operand=vector, axis=_channel_axis(layer))
+    return FusedOp(fused.fn, operand=vector, axis=_channel_axis(layer))
 
 
 def _take_scale_or_shift(program: Program, step: Step) -> None:
-    link = step.link()
-    if link is None or link.fn not in _SCALES + _SHIFTS:
+    fused = step.sole_op()
+    if fused is None or fused.fn not in _SCALES + _SHIFTS:
         return
-    sides = [(step.inputs[0], link)]
-    if link.fn in ("mul", "add") and link.operand and link.axis is None:
-        sides.append((link.operand, link._replace(operand=step.inputs[0])))
+    sides = [(step.inputs[0], fused)]
+    if fused.fn in ("mul", "add") and fused.operand and fused.axis is None:
+        sides.append((fused.operand, fused._replace(operand=step.inputs[0])))
     for layer, own in sides:
         if not is_layer(layer) or layer.post or not program.only_read_once(layer):
             continue
         taken = _by_channel(program, layer, own)
-        has_room = len(layer.folded) + 1 < MAX_LINKS  # the layer's own bias will take a link too
+        has_room = len(layer.folded) + 1 < MAX_FUSED_OPS  # the layer's own bias will take one too
         if taken and has_room and all(each.constant for each in layer.reads()[1:]):
             nodes = tuple(dict.fromkeys(layer.nodes + step.nodes))
             step.become(layer, folded=(*layer.folded, taken), nodes=nodes)
             return
 
 
-def _scales(layer: Step) -> tuple[Link, ...]:
-    return tuple(link for link in layer.folded if link.fn in _SCALES)
+def _scales(layer: Step) -> tuple[FusedOp, ...]:
+    return tuple(fused for fused in layer.folded if fused.fn in _SCALES)
 
 
 def _fold(program: Program, layer: Step) -> None:
-    def applied(links: tuple[Link, ...], start: float) -> Step | None:
+    def applied(chain: tuple[FusedOp, ...], start: float) -> Step | None:
         vector = program.constants.make(Fill(start, (1,)), [])
-        post = [link._replace(axis=None, strict=False) for link in links]
-        return program.constants.make(Map(), [vector], post) if links else None
+        post = [fused._replace(axis=None, strict=False) for fused in chain]
+        return program.constants.make(Map(), [vector], post) if chain else None
 
     x, weight, bias, _ = layer.inputs
-    own = [Link("add", operand=bias, axis=_channel_axis(layer))] if bias else []
-    links = (*own, *layer.folded)
-    first_shift = next((i for i, link in enumerate(links) if link.fn in _SHIFTS), len(links))
-    layer.inputs = [x, weight, applied(links[first_shift:], 0.0), applied(_scales(layer), 1.0)]
+    own = [FusedOp("add", operand=bias, axis=_channel_axis(layer))] if bias else []
+    chain = (*own, *layer.folded)
+    first_shift = next((i for i, fused in enumerate(chain) if fused.fn in _SHIFTS), len(chain))
+    layer.inputs = [x, weight, applied(chain[first_shift:], 0.0), applied(_scales(layer), 1.0)]
     # What follows a shift can magnify the rounding of sums that the shift cancels. The runtime
-    # sees the values, live ones too, and where that matters it applies the links as they are.
-    layer.folded = links if first_shift < len(links) - 1 else ()
+    # sees the values, live ones too, and where that matters it applies the chain as it is.
+    layer.folded = chain if first_shift < len(chain) - 1 else ()

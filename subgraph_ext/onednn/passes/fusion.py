@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir.kinds import Map
-from ...ir.steps import MAX_LINKS, Program, Step
+from ...ir.steps import MAX_FUSED_OPS, Program, Step
 
 _MIRRORED = {
     "add": "add", "mul": "mul", "max": "max", "min": "min",
@@ -22,9 +22,9 @@ def fuse_into_producer(program: Program, step: Step) -> None:
             (first.operand, first._replace(fn=_MIRRORED[first.fn], operand=step.inputs[0]))
         )
     # A producer with no post-ops yet can still add in registers.
-    for producer, link in sorted(sides, key=lambda side: len(side[0].post)):
-        post = (*producer.post, link, *rest)
-        has_room = len(producer.folded + post) <= MAX_LINKS  # the runtime may unfold a layer
+    for producer, fused in sorted(sides, key=lambda side: len(side[0].post)):
+        post = (*producer.post, fused, *rest)
+        has_room = len(producer.folded + post) <= MAX_FUSED_OPS  # the runtime may unfold a layer
         fusable = producer.attrs.computes and not producer.constant and has_room
         if fusable and program.only_read_once(producer):
             nodes = tuple(dict.fromkeys(producer.nodes + step.nodes))
@@ -42,6 +42,6 @@ def fuse_into_reader(program: Program, step: Step) -> None:
         or not program.only_read_once(source)
     ):
         return
-    if all(link.by_channel() for link in source.post):
+    if all(fused.by_channel() for fused in source.post):
         inputs = [source.inputs[0], *step.inputs[1:]]
         step.become(step, inputs=inputs, pre=source.post, nodes=step.nodes + source.nodes)

@@ -26,10 +26,10 @@ _averages_and_shrinks = Pattern(
 
 def sink_transpose(program: Program, step: Step) -> None:
     """Lets a channels-last layer, which ends in a transpose, take the functions that follow it."""
-    link = step.link()
-    source = step.inputs[0] if link else None
+    fused = step.sole_op()
+    source = step.inputs[0] if fused else None
     if (
-        link is None
+        fused is None
         or source is None
         or not _is_transpose(source)
         or not program.only_read_once(source)
@@ -37,12 +37,12 @@ def sink_transpose(program: Program, step: Step) -> None:
         return
     axes, inner = source.attrs.axes, source.inputs[0]
     by_vector = (
-        link.axis is not None
-        and link.operand is not None
-        and link.fn in ("sub", "mul", "add", "prelu")
+        fused.axis is not None
+        and fused.operand is not None
+        and fused.fn in ("sub", "mul", "add", "prelu")
     )
-    if axes and not inner.is_a(Input) and (link.operand is None or by_vector):
-        moved = link._replace(axis=axes[link.axis]) if link.axis is not None else link
+    if axes and not inner.is_a(Input) and (fused.operand is None or by_vector):
+        moved = fused._replace(axis=axes[fused.axis]) if fused.axis is not None else fused
         mapped = make(Map(), [inner], step.nodes, [moved])
         program.readers[mapped] = 1
         step.become(source, inputs=[mapped], constant=False, dtype=mapped.dtype)
@@ -50,12 +50,12 @@ def sink_transpose(program: Program, step: Step) -> None:
 
 def sink_reshape(program: Program, step: Step) -> None:
     """Lets a normalisation, which ends by taking its input's shape again, take its activation."""
-    link = step.link()
-    if link is None or link.operand or not _restores_shape(source := step.inputs[0]):
+    fused = step.sole_op()
+    if fused is None or fused.operand or not _restores_shape(source := step.inputs[0]):
         return
     inner, like = source.inputs
     if inner.attrs.computes and not inner.constant and program.only_read_once(source):
-        mapped = make(Map(), [inner], step.nodes, [link])
+        mapped = make(Map(), [inner], step.nodes, [fused])
         program.readers[mapped] = 1
         step.become(source, inputs=[mapped, like])
 
@@ -95,7 +95,7 @@ def skip_unread_pixels(program: Program) -> None:
 
 
 def _is_pixelwise(step: Step) -> bool:
-    return step.is_a(Map) and not step.constant and all(link.axis is None for link in step.post)
+    return step.is_a(Map) and not step.constant and all(fused.axis is None for fused in step.post)
 
 
 def _reaches_layer(program: Program, step: Step, depth: int) -> bool:
@@ -128,7 +128,7 @@ def _thin(program: Program, step: Step, stride: tuple[int, ...], depth: int) -> 
     if step.is_a(Map):
         step.inputs = [thinned(step.inputs[0])]
         step.post = tuple(
-            link._replace(operand=link.operand and thinned(link.operand)) for link in step.post
+            fused._replace(operand=fused.operand and thinned(fused.operand)) for fused in step.post
         )
     elif len(step.attrs.stride) != len(stride):
         step.become(make(Subsample(stride), [replace(step)]))

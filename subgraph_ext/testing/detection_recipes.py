@@ -14,7 +14,7 @@ import numpy as np
 
 from ..host import runtime
 from .builder import Builder
-from .recipes import Shape, recipe
+from .recipes import Shape, recipe, recipe_for
 
 sym = mx.sym
 _FORMATS = ("corner", "center")
@@ -193,10 +193,8 @@ def deformable(*inputs: Any, modulated: bool, **attrs: Any) -> Any:
     return getattr(sym.npx, name)(*(x.as_np_ndarray() for x in inputs), **attrs).as_nd_ndarray()
 
 
-@recipe
+@recipe_for(4)
 def deformable_convolution(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) != 4:
-        return None
     kernel = b.pick((3, 3), (3, 3), (1, 1), (2, 3))
     groups, offset_groups = (math.gcd(shape[1], b.pick(1, 2, 3, 4)) for _ in range(2))
     window = {
@@ -222,10 +220,8 @@ def deformable_convolution(b: Builder, x: Any, shape: Shape) -> Any:
     )
 
 
-@recipe
+@recipe_for(4)
 def warping(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) != 4:
-        return None
     if min(shape[2:]) > 1 and b.between(0, 1):
         grid = sym.GridGenerator(b.conv(sym.tanh(x), 2) * 2, transform_type="warp")
     else:

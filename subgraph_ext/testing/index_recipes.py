@@ -10,7 +10,7 @@ from typing import Any
 
 from ..host import runtime
 from .builder import Builder
-from .recipes import INTEGERS, Shape, _axis, recipe, sym
+from .recipes import INTEGERS, Shape, _axis, recipe, recipe_for, sym
 
 
 def _any_dtype(b: Builder, indices: Any) -> Any:
@@ -84,10 +84,8 @@ def one_hot(b: Builder, x: Any, shape: Shape) -> Any:
     return sym.broadcast_add(x, sym.cast(hot, "float32"))
 
 
-@recipe
+@recipe_for(2, 3, 4, 5)
 def sequences(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) < 2:
-        return None
     operator, axis = b.pick((sym.SequenceLast, 0), (sym.SequenceLast, 1), (sym.SequenceReverse, 0))
     if not b.between(0, 3):
         return operator(x, axis=axis)
@@ -140,10 +138,8 @@ def rounding(b: Builder, x: Any, shape: Shape) -> Any:
     )
 
 
-@recipe
+@recipe_for(3, 4, 5)
 def group_norm(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) < 3:
-        return None
     groups = b.pick(1, shape[1], math.gcd(shape[1], 4))
     weights = (
         b.weight((shape[1] if runtime.IS_V2 else groups,), each) for each in ("gamma", "beta")
@@ -165,10 +161,8 @@ def shaped_like(b: Builder, x: Any, shape: Shape) -> Any:
     )
 
 
-@recipe
+@recipe_for(2, 3, 4, 5)
 def image_input(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) < 2:
-        return None
     pixels = sym.cast(b.indices((*b.pick((), (2,)), *shape[-2:], 3), 0, 255), "uint8")
     moments = b.pick({"mean": (0.5, 0.4, 0.3), "std": (0.2, 0.3, 0.4)}, {"mean": 0.5, "std": 2})
     return _with(x, sym.image.normalize(sym.image.to_tensor(pixels), **moments))

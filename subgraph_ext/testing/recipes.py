@@ -26,6 +26,18 @@ def recipe(function: Any) -> Any:
     return function
 
 
+def recipe_for(*ranks: int) -> Callable[[Any], Any]:
+    """A recipe for tensors of these ranks alone."""
+
+    def register(function: Any) -> Any:
+        RECIPES[function.__name__] = lambda b, x, shape: (
+            function(b, x, shape) if len(shape) in ranks else None
+        )
+        return function
+
+    return register
+
+
 def _each(b: Builder, count: int, *choices: Any) -> tuple[Any, ...]:
     return tuple(b.pick(*choices) for _ in range(count))
 
@@ -134,23 +146,8 @@ def leaky_relu(b: Builder, x: Any, shape: Shape) -> Any:
 @recipe
 def unary(b: Builder, x: Any, shape: Shape) -> Any:
     if b.between(0, 2):
-        names = (
-            "relu",
-            "sigmoid",
-            "tanh",
-            "erf",
-            "abs",
-            "square",
-            "negative",
-            "sin",
-            "cos",
-            "softsign",
-            "hard_sigmoid",
-            "identity",
-            "BlockGrad",
-            "Dropout",
-        )
-        return getattr(sym, b.pick(*names))(x)
+        names = "relu sigmoid tanh erf abs square negative sin cos softsign hard_sigmoid"
+        return getattr(sym, b.pick(*names.split(), "identity", "BlockGrad", "Dropout"))(x)
     if b.between(0, 2):
         return getattr(sym, b.pick("log", "sqrt", "rsqrt", "cbrt", "reciprocal"))(_positive(x))
     return sym.exp(sym.clip(x, b.pick(-3, 0), b.pick(0.5, 6)))
@@ -267,19 +264,13 @@ def pooling(b: Builder, x: Any, shape: Shape) -> Any:
     )
 
 
-@recipe
+@recipe_for(4)
 def adaptive_pooling(b: Builder, x: Any, shape: Shape) -> Any:
-    return (
-        sym.contrib.AdaptiveAvgPooling2D(x, output_size=b.pick(1, 2, (3, 2), (1, 5)))
-        if len(shape) == 4
-        else None
-    )
+    return sym.contrib.AdaptiveAvgPooling2D(x, output_size=b.pick(1, 2, (3, 2), (1, 5)))
 
 
-@recipe
+@recipe_for(4)
 def resizing(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) != 4:
-        return None
     scale, form = b.between(1, 3), b.between(0, 4)
     if form == 0:
         return sym.UpSampling(x, scale=scale, sample_type="nearest")
@@ -387,10 +378,8 @@ def transposing(b: Builder, x: Any, shape: Shape) -> Any:
     return b.pick(sym.transpose(x, axes=axes), sym.transpose(x), sym.swapaxes(x, axes[0], axes[-1]))
 
 
-@recipe
+@recipe_for(4)
 def shuffling(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) != 4:
-        return None
     grouped = sym.Reshape(x, shape=(0, -4, b.pick(2, 4), -1, -2))
     return b.pick(
         sym.Reshape(sym.swapaxes(grouped, 1, 2), shape=(0, -3, -2)), sym.depth_to_space(x, 2)
@@ -430,10 +419,8 @@ def slicing(b: Builder, x: Any, shape: Shape) -> Any:
     )
 
 
-@recipe
+@recipe_for(4)
 def cropping(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) != 4:
-        return None
     size = [b.between(1, n) for n in shape[2:]]
     place = b.pick(
         {"center_crop": True},
@@ -444,15 +431,11 @@ def cropping(b: Builder, x: Any, shape: Shape) -> Any:
     )
 
 
-@recipe
+@recipe_for(4, 5)
 def padding(b: Builder, x: Any, shape: Shape) -> Any:
     widths = [b.between(0, min(2, size - 1)) for size in shape[2:] for _ in range(2)]
     mode = b.pick("constant", "constant", "edge", "reflect")
-    return (
-        sym.Pad(x, mode=mode, pad_width=(0, 0, 0, 0, *widths), constant_value=b.pick(0, 0, 1.5))
-        if len(shape) in (4, 5)
-        else None
-    )
+    return sym.Pad(x, mode=mode, pad_width=(0, 0, 0, 0, *widths), constant_value=b.pick(0, 0, 1.5))
 
 
 @recipe
@@ -483,7 +466,7 @@ def repeating(b: Builder, x: Any, shape: Shape) -> Any:
     )
 
 
-@recipe
+@recipe_for(2, 3, 4, 5)
 def products(b: Builder, x: Any, shape: Shape) -> Any:
     first, second, width = b.pick(False, True), b.pick(False, True), b.pick(*CHANNELS)
     if len(shape) > 2 and b.between(0, 2):
@@ -492,17 +475,11 @@ def products(b: Builder, x: Any, shape: Shape) -> Any:
             x, _partner(b, shape[:-2] + (inner[::-1] if second else inner)), first, second
         )
     inner = (shape[0] if first else shape[-1], width)
-    return (
-        sym.dot(x, _partner(b, inner[::-1] if second else inner), first, second)
-        if len(shape) > 1
-        else None
-    )
+    return sym.dot(x, _partner(b, inner[::-1] if second else inner), first, second)
 
 
-@recipe
+@recipe_for(3)
 def attention(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) != 3:
-        return None
     width = b.pick(4, 17, 70)
     q, k, v = (b.dense(x, width, flatten=False) for _ in range(3))
     scores = sym.batch_dot(b.pick(q, q * 0.3, sym.contrib.div_sqrt_dim(q)), k, transpose_b=True)
@@ -513,10 +490,8 @@ def attention(b: Builder, x: Any, shape: Shape) -> Any:
     return sym.batch_dot(b.pick(weights, weights * mask), v)
 
 
-@recipe
+@recipe_for(3)
 def interleaved_attention(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) != 3:
-        return None
     heads, width, contrib = b.between(1, 3), b.pick(1, 8), sym.contrib
     if b.between(0, 1):
         qkv = b.dense(x, 3 * heads * width, flatten=False)

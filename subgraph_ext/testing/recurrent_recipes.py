@@ -7,7 +7,7 @@ from typing import Any
 import mxnet as mx
 
 from .builder import Builder
-from .recipes import CHANNELS, Shape, recipe
+from .recipes import CHANNELS, Shape, recipe_for
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
 sym = mx.sym
@@ -36,10 +36,8 @@ def state_shapes(batch: int, **attrs: Any) -> list[Shape]:
     return [(count, batch, width) for width in widths]
 
 
-@recipe
+@recipe_for(3)
 def recurrent(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) != 3:
-        return None
     attrs = {
         "mode": b.pick(*GATES, "lstm"),
         "state_size": b.pick(*CHANNELS),
@@ -56,10 +54,8 @@ def recurrent(b: Builder, x: Any, shape: Shape) -> Any:
     return results[b.pick(0, b.between(0, len(states)))]
 
 
-@recipe
+@recipe_for(3, 4, 5)
 def loop(b: Builder, x: Any, shape: Shape) -> Any:
-    if len(shape) < 3:
-        return None
     if b.between(0, 1):
         x, shape = sym.swapaxes(x, 0, 1), (shape[1], shape[0], *shape[2:])
     width = shape[-1]

@@ -12,15 +12,15 @@ import mxnet as mx
 import numpy as np
 
 from ..graph import Graph, Spec
-from ..host import blocks, eager, inference, runtime, signatures, subgraphs
+from ..host import eager, inference, runtime, signatures, subgraphs
 from ..host.calibration import batches
 from ..host.compiling.param_dicts import unprefixed
 from ..host.compiling.recompiling import reconfigured
 from ..host.compiling.symbols import optimize_symbol
-from ..host.gluon import tracing
+from ..host.gluon import internals, tracing
 from ..host.gluon.building import as_block
-from ..serving.arrays import flattened
 from ..serving.paths import BYTES
+from ..signature.arguments import leaves
 from . import saving
 from .dtypes import as_arguments, as_arrays, densified, variable_dtypes, widened
 from .inputs import guess_inputs, require_complete, require_known, training_hint, variable_names
@@ -137,11 +137,11 @@ def as_model(
         inputs, samples = list(samples[0]), list(samples[0].values())
     given = {unprefixed(name): value for name, value in (params or {}).items()}
     inputs = [inputs] if isinstance(inputs, str) else inputs
-    return _from_symbol(source, given, flattened(samples), inputs, outputs)
+    return _from_symbol(source, given, leaves(samples), inputs, outputs)
 
 
 def _flat(samples: list[Any]) -> list[Any]:
-    return blocks.flatten(samples) if samples else []
+    return internals.flatten(samples) if samples else []
 
 
 def _from_block(block: Any, samples: list[Any]) -> Model:

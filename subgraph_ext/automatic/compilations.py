@@ -15,7 +15,7 @@ import mxnet as mx
 from .. import settings
 from ..graph import Node
 from ..host import inference, notices, runtime, samplers
-from ..host.compiling import fidelity, hazards
+from ..host.compiling import fidelity
 from ..host.compiling.symbols import Optimized, has_passes, optimize_symbol
 from ..host.libraries import names
 from ..host.weights import changes
@@ -118,7 +118,7 @@ class History:
         if result.refusal:
             return Compilation(refusal=result.refusal)
         if self.draws and (
-            hazards.drawing_order(result.graph) != hazards.drawing_order(runtime.to_graph(symbol))
+            samplers.drawing_order(result.graph) != samplers.drawing_order(runtime.to_graph(symbol))
         ):
             return Compilation(refusal="its samplers would draw their numbers in another order")
         kept = {node.name for node in result.graph.variables} - result.changed.keys()

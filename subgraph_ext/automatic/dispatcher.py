@@ -15,10 +15,11 @@ from typing import Any
 
 import mxnet as mx
 
-from ..host import blocks, bridge, inference, runtime
+from ..host import bridge, inference, runtime
 from ..host.calling.caller import Caller
-from ..host.calling.plain import finished
 from ..host.compiling import measuring
+from ..host.gluon import internals
+from ..host.runtime import finished
 from ..host.weights import changes
 from .compilations import Compilation, History
 from .costs import Account, Shapes, Work
@@ -200,7 +201,7 @@ class Dispatcher:
         assert self.compilation
         results, why = fallback(), "MXNet fails on its inputs too"
         with contextlib.suppress(mx.MXNetError):
-            finished(blocks.flatten([results]))
+            finished(internals.flatten([results]))
             why = self._failures[shapes] = f"at input shapes {shapes}, {inference.last_line(error)}"
             self.compilation.warn(why)
         self.record.ran_in_mxnet(why)

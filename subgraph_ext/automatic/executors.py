@@ -10,7 +10,7 @@ import mxnet as mx
 from mxnet.executor import Executor
 
 from .. import settings
-from ..host import executors, notices, patching, reshaping, runtime
+from ..host import executors, notices, patching, runtime
 from ..host.libraries import names
 from . import request
 from .compilations import History, history_of
@@ -135,7 +135,7 @@ def reshape(
         route.prepare()  # a Module reshapes its first executor every time, and never calls it
     is_running = dispatcher.is_bound and not (route.closed or executors.is_monitored(executor))
     if is_running and not route.trains and len(executors.listed(executor)) == len(route.arrays):
-        result = reshaping.reshaped(executor, shapes, allow_up_sizing)
+        result = executors.reshaped(executor, shapes, allow_up_sizing)
     if result is None:
         result = original(executor, partial_shaping, allow_up_sizing, **shapes)
     new = route.renewed(result)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import operator
 from typing import Any
 
 import mxnet as mx
 
 from ..host import blocks, bridge, runtime
+from ..host.gluon import internals
 from . import report, request
 from .compilations import history_of
 from .costs import Account, Shapes
@@ -18,7 +18,6 @@ from .report import TRAINING, record_of_block
 CALLS_AS_WRITTEN = "calls as written"  # among the attachments of a block that we hybridized
 _KNOWN, _MOST_SIGNATURES = "routes and shapes by signature", 4096
 _UNKNOWN: Any = None, None
-_storage_of = operator.attrgetter("_data")
 
 
 class _Route:
@@ -27,13 +26,12 @@ class _Route:
     def __init__(self, block: Any, asked: request.Request) -> None:
         graph = blocks.as_built(block)
         weights = {name: param.data() for name, param in graph.params.items()}
-        self._op = block._cached_op
-        self._params = list(graph.params.values())
-        self._storage = list(map(_storage_of, self._params))
+        self._op = internals.cached_op(block)
+        self._held = internals.HeldArrays(graph.params.values())
         self.places = [(name, at) for name, at in graph.order if at is not None]
         history, record = history_of(graph.symbol), record_of_block(block)
         account = Account(history.costs, list(weights.values()))
-        account.earlier_calls = blocks.attachments(block).pop(CALLS_AS_WRITTEN, 0)
+        account.earlier_calls = internals.attachments(block).pop(CALLS_AS_WRITTEN, 0)
         self.dispatcher = Dispatcher(
             graph.symbol,
             history,
@@ -42,14 +40,11 @@ class _Route:
             account,
             weights,
             [name for name, _ in self.places],
-            dict(block._flags),
+            internals.flags_of(block),
         )
 
     def is_current(self, block: Any) -> bool:
-        """Gluon replaces a Parameter's arrays on a cast or a new initialisation."""
-        return self._op is block._cached_op and all(
-            map(operator.is_, map(_storage_of, self._params), self._storage)
-        )
+        return self._op is internals.cached_op(block) and self._held.are_current()
 
     def is_running(self, block: Any) -> bool:
         dispatcher = self.dispatcher
@@ -63,12 +58,12 @@ class _Route:
         named = {name: arrays[at] for name, at in self.places}
         try:
             return self.dispatcher.call(
-                named, fallback, functools.partial(blocks.regroup, block), shapes
+                named, fallback, functools.partial(internals.regroup, block), shapes
             )
         except mx.MXNetError:
             # After an error, a CachedOp hides the cause until a call succeeds, and those are ours.
-            if not block._backend:
-                block._cached_op = None
+            if not internals.chosen_backend(block):
+                internals.forget_cached_op(block)
             raise
 
 
@@ -77,13 +72,13 @@ def call_graph(original: Any, block: Any, *args: Any) -> Any:
         return original(block, *args)
     if _is_training():
         why = TRAINING
-    elif block._callback:
+    elif internals.has_operator_hook(block):
         why = "it has an operator hook"
-    elif (arrays := blocks.flat_arrays(block, args)) is None:
+    elif (arrays := internals.flat_arrays(block, args)) is None:
         why = "its arguments are nested anew"
     else:
         signature = bridge.signature(bridge.handles(arrays), len(arrays))
-        route, shapes = blocks.attachments(block).get(_KNOWN, {}).get(signature, _UNKNOWN)
+        route, shapes = internals.attachments(block).get(_KNOWN, {}).get(signature, _UNKNOWN)
         if not (route and route.dispatcher.request is asked and route.is_current(block)):
             try:
                 route, shapes = _find_route(block, asked, signature)
@@ -98,9 +93,13 @@ def forward_block(original: Any, block: Any, *args: Any, **kwargs: Any) -> Any:
     """1.9 looks its arguments over for longer than a small model runs. Arrays like some that have
     passed before go straight to the backend."""
     known: Any = (
-        block._active and not kwargs and vars(block).get(blocks.ATTACHMENTS, {}).get(_KNOWN)
+        internals.is_hybridized(block) and not kwargs and internals.attachments(block).get(_KNOWN)
     )
-    arrays = known and not (_is_training() or block._callback) and blocks.flat_arrays(block, args)
+    arrays = (
+        known
+        and not (_is_training() or internals.has_operator_hook(block))
+        and internals.flat_arrays(block, args)
+    )
     if arrays and all(isinstance(each, mx.nd.NDArray) for each in arrays):
         route, shapes = known.get(bridge.signature(bridge.handles(arrays), len(arrays)), _UNKNOWN)
         if route and route.is_running(block):
@@ -118,7 +117,7 @@ def _is_training() -> bool:
 
 
 def _find_route(block: Any, asked: request.Request, signature: bytes) -> tuple[_Route, Shapes]:
-    specs, routes = bridge.specs(signature), blocks.attachments(block)
+    specs, routes = bridge.specs(signature), internals.attachments(block)
     kind = (asked, runtime.current_device(), *((len(s.shape or ()), *s[1:]) for s in specs))
     route = routes.get(kind)
     if route is None or not route.is_current(block):
@@ -137,7 +136,7 @@ def count_call(block: Any, state: blocks.State | None, is_training: bool) -> Non
     """Of a block for which the script chose a backend itself."""
     record = record_of_block(block)
     if state is None:
-        record.ran_in_mxnet(f"the script chose the backend '{block._backend}'")
+        record.ran_in_mxnet(f"the script chose the backend '{internals.chosen_backend(block)}'")
     elif is_training and not state.frozen:
         record.ran_in_mxnet(TRAINING)
     else:

@@ -18,12 +18,13 @@ import numpy as np
 from .. import settings
 from ..host import blocks, inference, runtime
 from ..host.compiling import measuring
+from ..host.gluon import internals
 from ..host.gluon.comparing import first_difference
 from . import costs, report, request
 from .compilations import history_of
 from .hybridized import CALLS_AS_WRITTEN
 from .report import TRAINING, record_of_block
-from .snapshots import CELL_STATE, Snapshot
+from .snapshots import Snapshot
 from .summary import NOT_HYBRIDIZED
 
 _CALLS_BEFORE_WARNING = 8  # a script may call a block a few times to initialise it
@@ -64,7 +65,7 @@ def call_block(original: Any, block: Any, /, *args: Any, **kwargs: Any) -> Any:
     if _thread.is_inside or kwargs:
         return original(block, *args, **kwargs)
     status = _statuses.get(block)
-    is_hybridized = block._active and not (status and status.lock.locked())
+    is_hybridized = internals.is_hybridized(block) and not (status and status.lock.locked())
     if is_hybridized or not _computes(block, args) or not (asked := request.current()):
         return original(block, *args)
     status = status or _statuses.setdefault(block, _Status(block))
@@ -96,9 +97,7 @@ def asnumpy(original: Any, array: Any) -> Any:
 
 
 def _computes(block: Any, args: Sequence[Any]) -> bool:
-    if isinstance(block, mx.gluon.SymbolBlock) or (
-        runtime.IS_V2 and mx._deferred_compute.is_deferred_compute()
-    ):
+    if isinstance(block, mx.gluon.SymbolBlock) or internals.is_tracing():
         return False
     return any(isinstance(each, mx.nd.NDArray) for each in _leaves(args))
 
@@ -146,8 +145,8 @@ def _call_hybridized(
             for each in _leaves(args)
         ),
     )
-    snapshot = blocks.attachments(block).get(Snapshot)
-    is_stale = snapshot is None or block._cached_op is None or snapshot.change()
+    snapshot = internals.attachments(block).get(Snapshot)
+    is_stale = snapshot is None or internals.cached_op(block) is None or snapshot.change()
     if is_stale or len(status.proven) == _MOST_SIGNATURES:
         status.proven.clear()
         snapshot = None
@@ -161,7 +160,7 @@ def _call_hybridized(
     try:
         if (changed := snapshot.change()) and not status.has_settled:
             status.has_settled = True  # some blocks finish setting up in their first call
-            block._clear_cached_op()
+            internals.forget_graph(block)
             record.ran_in_mxnet(f"that call set '{changed}'")
             return written
         if blind_spot := snapshot.blind_spot():
@@ -169,9 +168,9 @@ def _call_hybridized(
         _require_pure(block, changed, generators, [args, written])
         if not is_traced:
             _trace(block, args, snapshot)
-        elif blocks.flat_arrays(block, args) is None:
+        elif internals.flat_arrays(block, args) is None:
             raise _Unfit("its arguments are nested in more than one way")
-        history = history_of(block._cached_graph[1])
+        history = history_of(internals.symbol_of(block))
         if snapshot.size > _LEAST_ITEMS + _ITEMS_PER_NODE * history.costs.nodes:
             raise _Unfit("watching all the settings that it may read would take too long")
         is_first, status.was_called = not status.was_called, True
@@ -180,7 +179,7 @@ def _call_hybridized(
         if is_first and asked.is_optional and history.costs.nodes > costs.ORDINARY_NODES:
             if history.draws and _has_shapes_of(block, args, written):
                 status.proven.add(signature)  # a sampler's values could not be compared anyway
-            blocks.attachments(block)[CALLS_AS_WRITTEN] = 1
+            internals.attachments(block)[CALLS_AS_WRITTEN] = 1
             record.ran_in_mxnet(_FIRST_CALL)
             return written
         if asked.is_checked and record.speed_up is None:
@@ -190,7 +189,7 @@ def _call_hybridized(
         results = _proven_results(block, args, run, written, history.draws)
     except _Unfit as unfit:
         status.refusal = f"it cannot be hybridized: {unfit}"
-        block._clear_cached_op()
+        internals.forget_graph(block)
         record.ran_in_mxnet(status.refusal)
         return written
     status.proven.add(signature)
@@ -198,11 +197,8 @@ def _call_hybridized(
 
 
 def _as_graph(block: Any, run: Callable[[], Any]) -> Any:
-    vars(block)["_active"] = True
-    try:
+    with internals.as_hybridized(block):
         return run()
-    finally:
-        vars(block)["_active"] = False
 
 
 def _random_state() -> Any:
@@ -214,29 +210,22 @@ def _require_pure(block: Any, changed: str | None, generators: Any, values: Any)
         raise _Unfit(f"a call changes '{changed}'")
     if generators != _random_state():
         raise _Unfit("it draws random numbers in Python")
-    if any(each._forward_hooks or each._forward_pre_hooks for each in blocks.family(block)):
+    if any(map(internals.has_hooks, internals.family(block))):
         raise _Unfit("it has forward hooks")
     if not all(isinstance(each, mx.nd.NDArray) for each in _leaves(values)):
         raise _Unfit("it takes or returns something other than arrays")
 
 
 def _trace(block: Any, args: Sequence[Any], snapshot: Snapshot) -> None:
-    states = [
-        (each, {key: vars(each)[key] for key in CELL_STATE if key in vars(each)})
-        for each in blocks.family(block)
-    ]
-    block._clear_cached_op()
     _thread.traces = True
     try:
         with runtime.device_of(_leaves(args)[0]), request.suspended():
-            block._build_cache(*args)
+            internals.build_graph(block, args)
     except Exception as error:
         raise _Unfit(f"{type(error).__name__}: {inference.last_line(error)}") from None
     finally:
         _thread.traces = False
-        for each, state in states:  # or a later call in training would find symbols there
-            vars(each).update(state)
-    blocks.attachments(block)[Snapshot] = snapshot
+    internals.attachments(block)[Snapshot] = snapshot
     record_of_block(block).note("it was hybridized for its inference calls")
 
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from .. import settings
 from ..backend import owner_name
 from ..graph import Graph
-from ..host import blocks
+from ..host.gluon import internals
 from ..partition.regions import left, members, walk
 from .summary import summary
 
@@ -127,7 +127,7 @@ def record_of(model: str, key: str) -> Record:
 def record_of_block(block: Any) -> Record:
     """Its Parameters must know their shapes by now."""
     if (record := _of_blocks.get(block)) is None:
-        kinds = [type(each).__name__ for each in blocks.family(block)]
+        kinds = [type(each).__name__ for each in internals.family(block)]
         shapes = [param.shape for param in block.collect_params().values()]
         key = hashlib.sha256(repr((kinds, shapes)).encode()).hexdigest()
         record = _of_blocks[block] = record_of(type(block).__name__, key)

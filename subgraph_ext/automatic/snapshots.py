@@ -21,13 +21,8 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-CELL_STATE = ("_counter", "_init_counter", "_prev_output")  # no inference result depends on it
-# Attributes that Gluon itself sets while a block is called.
-_GLUONS = {
-    "_cached_graph", "_cached_op", "_cached_op_args", "_in_format", "_out_format", "_flags",
-    "_active", "_backend", "_backend_opts", "_first_forward", "_called_infer_shape_already",
-    "_modified", "_scope", "_subgraph_ext_attachments", *CELL_STATE,
-}  # fmt: skip
+from ..host.gluon import internals
+
 # Their objects and globals are no settings of a model.
 _LIBRARIES = {"mxnet", "numpy", "subgraph_ext", "logging", "warnings", "typing", "abc"}
 _SCALARS = (bool, int, float, complex, str, bytes, type(None))
@@ -152,7 +147,12 @@ def _pairs(space: Mapping[str, Any], names: Iterable[str]) -> list[Any]:
 
 
 def _own(block: Any) -> list[Any]:
-    return [each for pair in vars(block).items() if pair[0] not in _GLUONS for each in pair]
+    return [
+        each
+        for pair in vars(block).items()
+        if pair[0] not in internals.SET_BY_CALLS
+        for each in pair
+    ]
 
 
 def _public(space: Mapping[str, Any]) -> list[Any]:

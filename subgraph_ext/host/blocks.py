@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import json
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mxnet as mx
-from mxnet.gluon.block import _flatten, _regroup
 
 from ..graph import Spec, attributes
+from ..signature.arguments import leaves
 from . import runtime, signatures, subgraphs
 from .calling.caller import Caller
 from .compiling import fidelity
 from .compiling.recompiling import warn_of_late_options
 from .compiling.symbols import optimize_symbol
+from .gluon import internals
 from .weights import frozen
 
 _STATE = "_subgraph_ext_state"
-_storage_of = operator.attrgetter("_data")
-ATTACHMENTS = "_subgraph_ext_attachments"
 
 
 class Runnable:
@@ -39,11 +36,11 @@ class Runnable:
 
     def reset(self) -> None:
         self._callers: dict[Any, Caller] = {}
-        self._storage: list[Any] = []
+        self._held = internals.HeldArrays(())
         self._positions = [at for _, at in self.order if at is not None]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "fingerprint": self.fingerprint, "_callers": {}, "_storage": []}
+        return {**vars(self), "fingerprint": self.fingerprint, "_callers": {}, "_held": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -53,8 +50,7 @@ class Runnable:
         self, flags: Sequence[tuple[str, Any]], states: Iterable[str] = (), move: Any = None
     ) -> Caller:
         """For the current device, to which `move` may have to bring Parameters."""
-        # Gluon replaces a Parameter's arrays on a cast or a new initialisation.
-        if any(map(operator.is_not, map(_storage_of, self.params.values()), self._storage)):
+        if not self._held.are_current():
             self.reset()
         device = runtime.current_device()
         key = device.device_typeid, device.device_id
@@ -63,7 +59,7 @@ class Runnable:
                 move(device)
             weights = {name: each.data() for name, each in self.params.items()}
             self._callers[key] = Caller(self.symbol, weights, dict(flags), set(states))
-            self._storage = list(map(_storage_of, self.params.values()))
+            self._held = internals.HeldArrays(self.params.values())
         return self._callers[key]
 
     @functools.cached_property
@@ -80,7 +76,7 @@ class Runnable:
         return runtime.run_unfused(self.symbol, self.arrays(leaves(args)))
 
     def call(self, block: Any, op: Caller, arrays: Sequence[Any]) -> Any:
-        return regroup(block, op.call([arrays[at] for at in self._positions]))
+        return internals.regroup(block, op.call([arrays[at] for at in self._positions]))
 
     @functools.cached_property
     def _unwrapped(self) -> Runnable | None:
@@ -208,14 +204,9 @@ def state_of(block: Any) -> State | None:
     return vars(block).get(_STATE)
 
 
-def attachments(block: Any) -> dict[Any, Any]:
-    """For what others derive from a block's graph. It goes with the graph, and is never pickled."""
-    return vars(block).setdefault(ATTACHMENTS, {})
-
-
 def as_built(block: Any) -> Runnable:
     """What Gluon's own _build_cache left on a block."""
-    params = graph_params(block)
+    params = internals.graph_params(block)
     inputs, symbol = block._cached_graph
     if runtime.IS_V2:  # its pass for dynamic shapes changes their order
         names = [param.var().name for param in params]
@@ -223,10 +214,6 @@ def as_built(block: Any) -> Runnable:
         data = {variable.name for variable in inputs}
         names = [name for name in symbol.list_inputs() if name not in data]
     return Runnable(inputs, symbol, dict(zip(names, params)))
-
-
-def graph_params(block: Any) -> list[Any]:
-    return [entry[-1] for entry in block._cached_op_args if not entry[0]]
 
 
 class Traced(NamedTuple):
@@ -269,56 +256,3 @@ def uninstall(block: Any) -> State | None:
                 block.params._params.pop(name, None)
         state.thaw()
     return state
-
-
-def flatten(args: Sequence[Any]) -> list[Any]:
-    return [each for each in _flatten(args, "input")[0] if each is not None]
-
-
-def leaves(value: Any) -> list[Any]:
-    """Unlike `flatten`, it takes any object."""
-    if isinstance(value, (list, tuple)):
-        return [leaf for each in value for leaf in leaves(each)]
-    return [] if value is None else [value]
-
-
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return [mapped(function, each) for each in value]
-    return None if value is None else function(value)
-
-
-def are_arrays(args: Any) -> bool:
-    return all(isinstance(each, mx.nd.NDArray) for each in leaves(args))
-
-
-@contextlib.contextmanager
-def left_alone(block: Any) -> Iterator[None]:
-    before = dict(vars(block))
-    try:
-        yield
-    finally:
-        vars(block).clear()
-        vars(block).update(before)
-
-
-def flat_arrays(block: Any, args: Sequence[Any]) -> list[Any] | None:
-    """The call's arrays; None if they are not nested as at first, which Gluon then judges."""
-    if block._in_format == [0] * len(args) and all(
-        isinstance(each, mx.nd.NDArray) for each in args
-    ):
-        return list(args)
-    flat, nesting = _flatten(args, "input")
-    return [each for each in flat if each is not None] if nesting == block._in_format else None
-
-
-def regroup(block: Any, outputs: Any) -> Any:
-    if block._out_format == 0 and type(outputs) is list:
-        return outputs[0]
-    return _regroup(runtime.as_list(outputs), block._out_format)
-
-
-def family(block: Any) -> list[Any]:
-    members: list[Any] = []
-    block.apply(members.append)
-    return members

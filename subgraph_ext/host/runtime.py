@@ -176,3 +176,17 @@ def run_unfused(symbol: Any, arrays: dict[str, Any]) -> list[Any]:
     with mx.autograd.pause():
         outputs = cached_op(symbol)(*(arrays[name] for name in symbol.list_inputs()))
     return as_list(outputs)
+
+
+def finished(outputs: Any) -> Any:
+    """Raises now what MXNet would raise when the outputs are read."""
+    arrays = as_list(outputs)
+    try:
+        for array in arrays:
+            array.wait_to_read()
+    except mx.MXNetError:
+        for array in arrays:  # or another output's error would come up in a later waitall
+            with contextlib.suppress(mx.MXNetError):
+                array.wait_to_read()
+        raise
+    return outputs

@@ -27,3 +27,13 @@ def sampler_in(node: Node) -> Node | None:
 def may_vary(graph: Graph) -> bool:
     """Whether MXNet may answer otherwise each time. Its ROIAlign leaves skipped rows unwritten."""
     return any(sampler_in(node) or node.op == "_contrib_ROIAlign" for node in graph.nodes)
+
+
+def drawing_order(graph: Graph) -> list[str]:
+    """The nodes that take random numbers, which share one stream."""
+    order = []
+    for node in graph.nodes:
+        order += [node.name] if draws(node) else []
+        for inner in node.subgraphs:
+            order += drawing_order(inner)
+    return order

@@ -70,13 +70,6 @@ def converted(name: str, values: Any, dtype: Any) -> np.ndarray:
     return result
 
 
-def flattened(value: Any) -> list[Any]:
-    """The arrays in a block's arguments."""
-    if isinstance(value, (list, tuple)):
-        return [leaf for each in value for leaf in flattened(each)]
-    return [] if value is None else [value]
-
-
 def as_targets(out: Any, types: Sequence[Type]) -> list[np.ndarray]:
     """The caller's array or arrays, if they can take outputs of these types."""
     targets = list(out) if isinstance(out, (list, tuple)) else [out]

@@ -13,9 +13,8 @@ import numpy as np
 
 from .. import signature
 from ..native import Type
-from ..signature import Input, Port, Signature, sizes
-from . import arguments
-from .arrays import as_integers, converted, delivered, flattened, integer_choices, nearest_in_mxnet
+from ..signature import Input, Port, Signature, arguments, sizes
+from .arrays import as_integers, converted, delivered, integer_choices, nearest_in_mxnet
 from .executor import DTypes, Executor, NeedsMxnet
 from .native_executor import NativeExecutor, UnknownSymbol
 from .paths import BYTES, find_files
@@ -80,7 +79,7 @@ class Predictor:
         if outputs is not None and executor.regions > 1 and len(executor.input_names) > 1:
             raise NeedsMxnet("choosing among the outputs of several regions needs MXNet")
         chosen = _reordered(executor.signature, [inputs] if isinstance(inputs, str) else inputs)
-        if samples := flattened(samples):
+        if samples := arguments.leaves(samples):
             chosen = _with_samples(chosen, samples, executor)
         self._start(executor, chosen, outputs, has_own_samples=bool(samples))
 

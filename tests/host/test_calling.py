@@ -11,7 +11,7 @@ from subgraph_ext.host import bridge, runtime
 from subgraph_ext.host.calling import forms
 from subgraph_ext.host.calling.caller import Caller
 from subgraph_ext.host.calling.invoking import Invoker
-from subgraph_ext.host.calling.plain import finished
+from subgraph_ext.host.runtime import finished
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.random_graphs import random_model
 

@@ -185,7 +185,7 @@ def test_a_size_that_a_trace_read_serves_no_other(tmp_path, classic, end):
     symbol, ones = end(S.broadcast_mul(x, S.var("w")) / 4), np.ones((2, 4), np.float32)
     for predictor in predictors(symbol, [ones], {"w": np.ones((1, 1))}, tmp_path):
         assert predictor.inputs[0].shape == (None, 4) and predictor(ones[:1]).shape == (1, 4)
-        with pytest.raises(ValueError, match=r"traced for \(None, 4\)"):
+        with pytest.raises(ValueError, match=r"takes only \(None, 4\)"):
             predictor(ones[:, :3])
 
 

@@ -11,6 +11,7 @@ import mxnet as mx
 import numpy as np
 
 from ...graph import Graph, Ref, Spec
+from ...signature.arguments import leaves
 from .. import inference, runtime
 from .spool import Spool, SpoolFile
 
@@ -92,12 +93,6 @@ def _as_numpy(array: Any) -> np.ndarray:
     return array.asnumpy() if isinstance(array, mx.nd.NDArray) else np.asarray(array)
 
 
-def _leaves(item: Any) -> list[Any]:
-    if isinstance(item, (list, tuple)):
-        return [leaf for each in item for leaf in _leaves(each)]
-    return [] if item is None else [item]
-
-
 class _Reader:
     """Turns each item into the arrays that the model takes, or says what is wrong with it."""
 
@@ -146,14 +141,14 @@ class _Reader:
                     f"inputs are {self.inputs}"
                 )
             return item
-        leaves = _leaves(item)
-        names = self._arguments if len(leaves) >= len(self._arguments) else self.inputs
-        if len(leaves) < len(names):
+        arrays = leaves(item)
+        names = self._arguments if len(arrays) >= len(self._arguments) else self.inputs
+        if len(arrays) < len(names):
             raise ValueError(
-                f"the model's inputs are {names}, and it holds {len(leaves)} arrays. Give each "
+                f"the model's inputs are {names}, and it holds {len(arrays)} arrays. Give each "
                 "batch as a tuple or a dict, in a list"
             )
-        return dict(zip(names, leaves))
+        return dict(zip(names, arrays))
 
     def _converted(self, name: str, value: Any) -> np.ndarray:
         if not _is_array(value):

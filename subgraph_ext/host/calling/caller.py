@@ -17,16 +17,17 @@ from mxnet.base import _LIB
 from ...backend import owner_name
 from ...graph import Graph, Spec
 from ...graph.serial import collector_paused
+from ...signature.arguments import require_traced
 from .. import bridge, inference, runtime
-from ..compiling import hazards
-from ..gluon import sizes
-from ..runtime import STATIC
+from ..executors import bind_for_inference
+from ..runtime import STATIC, finished
 from . import forms
 from .invoking import Invoker
-from .plain import bind_for_inference, finished
 
 _MOST_SIGNATURES, _MOST_FORMS = 4096, 64
 _MOST_STATIC, _MOST_STATIC_BYTES, _CALLS_BEFORE_STATIC = 64, 128 << 20, 4
+# A static CachedOp lets the readers of these run before they have finished.
+_NESTING = ("_CachedOp", "_foreach", "_while_loop", "_cond")
 
 
 class _ExecutorOp:
@@ -88,7 +89,7 @@ class Caller:
         self._invoker = Invoker(self._values, self._places, self._like)
 
         # Only a dynamic CachedOp makes a Custom operator anew for each call, and programs can tell.
-        forbids_static = any(map(hazards.forbids_static, nodes))
+        forbids_static = any(node.op.replace("_npx", "") in _NESTING for node in nodes)
         is_delicate = forbids_static or any(node.op == "Custom" for node in nodes)
         is_compiled = any(owner_name(node) and node.op != "_CachedOp" for node in nodes)
         self._needs_executor = as_executor and is_delicate
@@ -154,7 +155,7 @@ class Caller:
     def _admit(self, signature: bytes) -> _Form:
         specs = self._specs(signature)
         for name, traced in self._bound.traced_shapes.items():
-            sizes.require_traced(name, specs[name].shape or (), traced)
+            require_traced(name, specs[name].shape or (), traced)
         kind = tuple(map(forms.kind_of, specs.values()))
         if len(self._form_of) == _MOST_SIGNATURES or len(self._forms) == _MOST_FORMS:
             self._forms.clear()

@@ -14,8 +14,8 @@ from ...backend import Region
 from ...graph import Graph, Node, Ref
 from .. import inference, runtime
 from ..calling.caller import Caller
-from ..calling.plain import bind_for_inference, finished
-from ..runtime import STATIC
+from ..executors import bind_for_inference
+from ..runtime import STATIC, finished
 
 _ROUNDS, _CALLS, _ENOUGH_SECONDS = 3, 3, 2
 

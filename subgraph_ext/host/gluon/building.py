@@ -11,13 +11,14 @@ import mxnet as mx
 from mxnet.gluon.block import _regroup
 
 from .. import blocks, runtime
+from . import internals
 
 
 class NestedSymbolBlock(mx.gluon.SymbolBlock):
     """Takes lists and None as a HybridBlock does. A SymbolBlock wants an array first."""
 
     def forward(self, *args: Any) -> Any:
-        flat = blocks.flatten(args)
+        flat = internals.flatten(args)
         if flat and isinstance(flat[0], mx.nd.NDArray):
             with runtime.device_of(flat[0]):
                 return self._call_cached_op(*args)

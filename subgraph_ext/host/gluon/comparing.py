@@ -9,16 +9,13 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from ...signature.arguments import leaves, mapped
 from .. import blocks, runtime, samplers
 from ..blocks import Runnable
-from . import entries
+from . import entries, internals
 
 _TOLERANCE = 1e-4
 _OTHER_RESULTS = "other results"
-
-
-def has_hooks(block: Any) -> bool:
-    return bool(block._forward_hooks or block._forward_pre_hooks)
 
 
 def _is_stock(block: Any) -> bool:
@@ -27,7 +24,7 @@ def _is_stock(block: Any) -> bool:
     return (
         kind.__module__.startswith("mxnet.")
         and "Lambda" not in kind.__name__
-        and not has_hooks(block)
+        and not internals.has_hooks(block)
         and not vars(block).keys() & {"forward", "hybrid_forward"}
         and not (block._active and block._cached_graph)  # which may be stale
     )
@@ -53,10 +50,10 @@ def _is_float(array: Any) -> bool:
 def _difference(block: Any, *calls: tuple[Callable[[Any], Any], Any]) -> str | None:
     """Between the results of two functions, each with its arguments."""
     try:
-        with blocks.left_alone(block), mx.autograd.pause():
-            results = [call(blocks.mapped(lambda each: each.copy(), args)) for call, args in calls]
+        with internals.left_alone(block), mx.autograd.pause():
+            results = [call(mapped(lambda each: each.copy(), args)) for call, args in calls]
             first, second = (
-                [each.asnumpy() for each in blocks.leaves(some) if isinstance(each, mx.nd.NDArray)]
+                [each.asnumpy() for each in leaves(some) if isinstance(each, mx.nd.NDArray)]
                 for some in results
             )
     except Exception:  # some blocks run only when hybridized, and bad samples are reported later
@@ -72,12 +69,12 @@ def _is_comparable(family: Sequence[Any]) -> bool:
 def require_same(
     block: Any, samples: Sequence[Any], runnable: Runnable, traced: Callable[[Any], Any]
 ) -> None:
-    family = blocks.family(block)
+    family = internals.family(block)
     if not _is_comparable(family) or samplers.may_vary(runtime.to_graph(runnable.symbol)):
         return
     culprits = [f"{type(each).__name__} {why}" for each in family if (why := _suspect(each))]
     for is_wide in (False, True) if culprits else (False,):
-        args = blocks.mapped(functools.partial(_telling, is_wide=is_wide), samples)
+        args = mapped(functools.partial(_telling, is_wide=is_wide), samples)
         if difference := _difference(block, (lambda given: block(*given), args), (traced, args)):
             cause = next(iter(culprits), "its Python does something else when it is traced")
             raise ValueError(
@@ -88,15 +85,15 @@ def require_same(
 
 def require_convertible(block: Any, samples: Sequence[Any]) -> None:
     """For whoever turns bytes into the samples' floats. A block may scale them instead."""
-    if not (entries.own_entry(block) or (runtime.IS_V2 and _is_comparable(blocks.family(block)))):
+    if not (
+        entries.own_entry(block) or (runtime.IS_V2 and _is_comparable(internals.family(block)))
+    ):
         return
-    for target in filter(_is_float, blocks.flatten(samples)):
+    for target in filter(_is_float, internals.flatten(samples)):
         as_bytes = (target * 0 + 100).astype("uint8")
 
         def call(array: Any, target: Any = target) -> Any:
-            return block(
-                *blocks.mapped(lambda each: array if each is target else each.copy(), samples)
-            )
+            return block(*mapped(lambda each: array if each is target else each.copy(), samples))
 
         floats = as_bytes.astype(target.dtype)
         # The second pair rules out a block that draws random numbers.
@@ -111,7 +108,7 @@ def require_convertible(block: Any, samples: Sequence[Any]) -> None:
 
 
 def _suspect(block: Any) -> str | None:
-    if has_hooks(block):
+    if internals.has_hooks(block):
         return "has a forward hook that tracing misses"
     if (entry := entries.own_entry(block)) and not type(block).__module__.startswith("mxnet."):
         return f"has a {entry} of its own that tracing misses"

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mxnet.gluon import HybridBlock, SymbolBlock
 
-from .. import blocks, runtime
+from ...signature.arguments import mapped
+from .. import runtime
+from . import internals
 from .building import NestedSymbolBlock
 
 _ENTRIES = ("__call__",) if runtime.IS_V2 else ("__call__", "forward")
@@ -36,32 +37,21 @@ def own_entry(block: Any) -> str | None:
     return "__call__" if _overrides(block, kind, "__call__") else "forward"
 
 
-@contextlib.contextmanager
-def graph_replaced(block: Any, function: Callable[..., Any]) -> Iterator[None]:
-    active = block._active
-    vars(block).update(_call_cached_op=function, _active=True)
-    try:
-        yield
-    finally:
-        del vars(block)["_call_cached_op"]
-        vars(block)["_active"] = active
-
-
 class _Reached(BaseException):
     """Carries the arguments with which a block came to call its graph."""
 
 
 def graph_arguments(block: Any, samples: Sequence[Any]) -> Sequence[Any]:
     """Recurrent layers, for one, add their initial states on the way."""
-    if not (entry := own_entry(block)) or not blocks.are_arrays(samples):
+    if not (entry := own_entry(block)) or not internals.are_arrays(samples):
         return samples
 
     def stop(*reached: Any) -> None:
         raise _Reached(*reached)
 
     try:
-        with graph_replaced(block, stop):
-            block(*blocks.mapped(lambda each: each.copy(), samples))
+        with internals.as_hybridized(block, _call_cached_op=stop):
+            block(*mapped(lambda each: each.copy(), samples))
     except _Reached as reached:
         return reached.args
     except Exception:  # they may be the graph's own arguments already

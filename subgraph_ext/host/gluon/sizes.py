@@ -149,12 +149,3 @@ def mark(symbol: Any, names: Sequence[str], shapes: Sequence[Shape], fixed: set[
 
 def is_marked(symbol: Any) -> bool:
     return TRACED_SHAPE in runtime.to_json(symbol)
-
-
-def require_traced(name: str, shape: Shape, traced: Sequence[int | None]) -> None:
-    if len(shape) != len(traced) or any(b not in (a, None) for a, b in zip(shape, traced)):
-        raise ValueError(
-            f"input '{name}' has the shape {shape}, and this model takes only {tuple(traced)}: "
-            "its Python read those sizes when it was traced. Optimize the original block for this "
-            "shape (optimize_for takes clear=True), or write it without them"
-        )

@@ -11,9 +11,10 @@ from mxnet.gluon import HybridBlock, SymbolBlock
 from mxnet.gluon.block import _regroup
 from mxnet.gluon.rnn.rnn_layer import _RNNLayer
 
+from ...signature.arguments import mapped
 from .. import blocks, inference, patching, runtime
 from ..blocks import Runnable, Traced
-from . import comparing, entries, recurrent, sizes
+from . import comparing, entries, internals, recurrent, sizes
 
 
 class Whole(NamedTuple):
@@ -37,14 +38,14 @@ def trace(block: Any, samples: Sequence[Any]) -> Whole:
         traced = _own_graph(block, samples)
     runnable = traced.runnable
     is_graph = (block._active or isinstance(block, SymbolBlock)) and not entries.own_entry(block)
-    if comparing.has_hooks(block) or not is_graph:
+    if internals.has_hooks(block) or not is_graph:
         comparing.require_same(block, samples, runnable, runnable.run)
     return Whole(
         runnable.symbol,
         {name: param.data() for name, param in runnable.params.items()},
         [variable.name for variable in runnable.inputs],
         traced.nesting,
-        {key: value for key, value in block._flags if not key.endswith("_indices")},
+        internals.flags_of(block),
     )
 
 
@@ -56,7 +57,7 @@ def trace_in_place(block: Any, samples: Sequence[Any], args: Sequence[Any], afre
         def graph(*reached: Any) -> Any:
             return _regroup(traced.runnable.run(reached), traced.nesting[1])
 
-        with entries.graph_replaced(block, graph):
+        with internals.as_hybridized(block, _call_cached_op=graph):
             return block(*given)
 
     if not block._active:
@@ -132,7 +133,7 @@ def _own_graph(block: Any, args: Sequence[Any], afresh: bool = False) -> Traced:
 
 
 def _built(block: Any, args: Sequence[Any], afresh: bool = True) -> Traced:
-    with blocks.left_alone(block):
+    with internals.left_alone(block):
         vars(block).update(_backend=None, _flags=list(block._flags))
         if afresh:
             vars(block).update(_cached_graph=(), _cached_op_args=[])
@@ -142,7 +143,7 @@ def _built(block: Any, args: Sequence[Any], afresh: bool = True) -> Traced:
 
 def _fingerprint_at(block: Any, args: Sequence[Any]) -> bytes | None:
     """None if the block cannot be traced so."""
-    with blocks.left_alone(block), contextlib.suppress(Exception):
+    with internals.left_alone(block), contextlib.suppress(Exception):
         vars(block)["_cached_graph"] = ()
         return blocks.fingerprint(block._get_graph(*args)[1])
     return None
@@ -158,14 +159,12 @@ def _mark_fixed_sizes(block: Any, args: Sequence[Any], runnable: Runnable) -> bo
 
     def is_same(shapes: list[sizes.Shape]) -> bool | None:
         rest = iter(shapes)
-        resized = blocks.mapped(
-            lambda each: sizes.placeholder(next(rest), each.dtype, type(each)), args
-        )
+        resized = mapped(lambda each: sizes.placeholder(next(rest), each.dtype, type(each)), args)
         with _watching(block):
             fingerprint = _fingerprint_at(block, resized)
         return None if fingerprint is None else fingerprint == runnable.fingerprint
 
-    shapes = [each.shape for each in blocks.flatten(args)]
+    shapes = [each.shape for each in internals.flatten(args)]
     if fixed := sizes.fixed_axes(shapes, is_same):
         sizes.mark(runnable.symbol, [each.name for each in runnable.inputs], shapes, fixed)
     return bool(fixed)
@@ -178,8 +177,8 @@ def described(args: Sequence[Any]) -> Any:
         kind = mx.np.ndarray if isinstance(array, mx.np.ndarray) else mx.nd.NDArray
         return {"shape": array.shape, "dtype": array.dtype, "kind": kind}
 
-    return blocks.mapped(describe, args) if blocks.are_arrays(args) else None
+    return mapped(describe, args) if internals.are_arrays(args) else None
 
 
 def _placeholders(arguments: Any) -> Any:
-    return blocks.mapped(lambda each: sizes.placeholder(**each), arguments)
+    return mapped(lambda each: sizes.placeholder(**each), arguments)

@@ -11,7 +11,7 @@ from mxnet.gluon import SymbolBlock
 
 from ...partition.rewrite import names_artifact
 from .. import blocks, notices, runtime, subgraphs
-from ..gluon import entries, sizes, tracing
+from ..gluon import entries, internals, sizes, tracing
 from ..libraries import names
 from ..patching import arguments
 from ..weights import frozen
@@ -23,7 +23,7 @@ _FLAGS = ("static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "
 def optimize_for(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
     """1.9 carries options over to the next call and drops the block's flags, both hosts go round
     a block's own __call__, and a failure leaves a block half changed."""
-    family = blocks.family(block)
+    family = internals.family(block)
     before = [dict(vars(each)) for each in family]
     state = blocks.state_of(block)
     try:
@@ -46,7 +46,7 @@ def optimize_for(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
 def _optimize_for_ours(original: Any, block: Any, samples: Any, kwargs: dict[str, Any]) -> None:
     kwargs = {**{key: value for key, value in block._flags if key in _FLAGS}, **kwargs}
     state, args = tracing.present_state(block), entries.graph_arguments(block, samples)
-    if state or isinstance(block, SymbolBlock) or not blocks.are_arrays(args):
+    if state or isinstance(block, SymbolBlock) or not internals.are_arrays(args):
         return original(block, *args, **kwargs)
     traced, (in_format, out_format) = tracing.trace_in_place(
         block, samples, args, afresh=bool(kwargs.get("clear"))
@@ -81,7 +81,7 @@ def hybridize(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
 
 def clear_graph(original: Any, block: Any) -> None:
     """A cast or a new child drops the graph, and so must thaw the weights."""
-    vars(block).pop(blocks.ATTACHMENTS, None)
+    vars(block).pop(internals.ATTACHMENTS, None)
     state = blocks.uninstall(block)
     original(block)
     if state is not None and state.backend:
@@ -93,7 +93,7 @@ def clear_graph(original: Any, block: Any) -> None:
 
 def replace_parameters(original: Any, block: Any, *args: Any, **kwargs: Any) -> Any:
     """The block would go on running its graph with the Parameters that were replaced."""
-    for each in blocks.family(block):
+    for each in internals.family(block):
         if (state := blocks.state_of(each)) and state.backend:
             each._clear_cached_op()
         else:
@@ -127,7 +127,7 @@ def build_cache(original: Any, block: Any, *args: Any, **kwargs: Any) -> None:
         state = blocks.State(built, built, "")
     if backend:
         try:
-            current, refusal = state.current.optimized(backend, blocks.flatten(args), options)
+            current, refusal = state.current.optimized(backend, internals.flatten(args), options)
         except BaseException:
             block._cached_op = None  # or the next call would silently run without the backend
             raise
@@ -148,7 +148,7 @@ def _needs_state(symbol: Any) -> bool:
 
 def _warn_of_bypassed_children(block: Any) -> None:
     """A hybridized parent traces its children's layers, and not their optimized graphs."""
-    for child in blocks.family(block):
+    for child in internals.family(block):
         state = blocks.state_of(child)
         if state and state.backend and child is not block and not isinstance(child, SymbolBlock):
             return notices.warn(
@@ -177,12 +177,12 @@ def call_graph(original: Any, block: Any, *args: Any) -> Any:
         trained = state.source if state.current.has_regions and not state.frozen else state.current
         if trained.has_regions:
             _warn_of_training(state)
-        elif (arrays := blocks.flat_arrays(block, args)) is not None:
+        elif (arrays := internals.flat_arrays(block, args)) is not None:
             trained = trained.for_training()
             return trained.call(block, trained.op(block._flags), arrays)
     frozen.refuse_outside_writes(state.frozen)
     op = vars(block)["_cached_op"] = state.op(block)
-    if block._callback or (arrays := blocks.flat_arrays(block, args)) is None:
+    if block._callback or (arrays := internals.flat_arrays(block, args)) is None:
         return original(block, *args)
     return state.current.call(block, op, arrays)
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from .. import runtime
-from ..compiling import hazards
+from ..executors import bindable
 from ..python_operators import operators
 from . import hooks, writes
 
 
 def bind(original: Any, symbol: Any, /, *args: Any, **kwargs: Any) -> Any:
     """1.9 cannot bind a region that reads a tensor of unknown rank."""
-    return hooks.bind(original, hazards.bindable(symbol), *args, **kwargs)
+    return hooks.bind(original, bindable(symbol), *args, **kwargs)
 
 
 def create(original: Any, executor: Any, *args: Any, **kwargs: Any) -> None:

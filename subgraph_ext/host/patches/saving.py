@@ -11,13 +11,13 @@ import mxnet as mx
 
 from ...partition.rewrite import names_artifact
 from .. import blocks, notices, runtime, subgraphs
-from ..gluon import tracing
+from ..gluon import internals, tracing
 
 
 def get_state(_: Any, block: Any) -> dict[str, Any]:
     """A CachedOp cannot be pickled, and neither can 2.0's weak references to children."""
     state = {**vars(block), "_cached_op": None}
-    state.pop(blocks.ATTACHMENTS, None)
+    state.pop(internals.ATTACHMENTS, None)
     if runtime.IS_V2:
         state["_children"] = {name: child() for name, child in block._children.items()}
     return state
@@ -46,7 +46,7 @@ def reduce(original: Any, param: Any) -> Any:
 @contextmanager
 def _as_before(block: Any, applies: Callable[[blocks.State], Any], warning: str) -> Iterator[None]:
     """For a while, the optimized blocks in a family have their original graphs."""
-    states = {each: blocks.state_of(each) for each in blocks.family(block)}
+    states = {each: blocks.state_of(each) for each in internals.family(block)}
     undone = {each: state for each, state in states.items() if state and applies(state)}
     for backend in {state.backend for state in undone.values()}:
         notices.warn(warning.format(backend))

@@ -14,6 +14,7 @@ from typing import Any
 import mxnet as mx
 
 from .. import blocks, runtime
+from ..gluon import internals
 from ..patching import arguments
 from ..weights import changes, frozen
 
@@ -62,14 +63,14 @@ def differentiate_executor(executor: Any) -> None:
 
 def train_block(block: Any) -> None:
     """A child, a parent or a block that shares Parameters would update frozen statistics."""
-    if frozen.exist() and (sealed := list(filter(frozen.seal_of, blocks.graph_params(block)))):
+    if frozen.exist() and (sealed := list(filter(frozen.seal_of, internals.graph_params(block)))):
         edited = _edited_states(block._cached_graph[1], training=True)
         for param in sealed:
             if param.var().name in edited:
                 frozen.refuse_change(param, "train")
     if ("static_alloc", True) in block._flags:
         state = blocks.state_of(block)
-        for param in state.source.params.values() if state else blocks.graph_params(block):
+        for param in state.source.params.values() if state else internals.graph_params(block):
             if param.grad_req == "null":  # as aux states are
                 changes.note_states(param._data)
 

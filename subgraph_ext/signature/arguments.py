@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..signature import Input, Signature
-from .arrays import flattened
+from . import Input, Signature
+
+
+def leaves(value: Any) -> list[Any]:
+    """What nested lists and tuples hold, less None."""
+    if isinstance(value, (list, tuple)):
+        return [leaf for each in value for leaf in leaves(each)]
+    return [] if value is None else [value]
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [mapped(function, each) for each in value]
+    return None if value is None else function(value)
 
 
 def by_name(
@@ -37,12 +49,12 @@ def _ungrouped(arguments: Sequence[Any], inputs: Sequence[Input], wanted: int) -
     """A list may group inputs, as a block's states are grouped, or be one input's values."""
     values: list[Any] = []
     for argument in arguments:
-        leaves = flattened(argument) if _holds_arrays(argument) else [argument]
-        if len(leaves) == 1 and len(values) < len(inputs) and len(arguments) == wanted:
+        parts = leaves(argument) if _holds_arrays(argument) else [argument]
+        if len(parts) == 1 and len(values) < len(inputs) and len(arguments) == wanted:
             sample = inputs[len(values)].sample
-            if sample is None or len(sample) != getattr(leaves[0], "ndim", None):
-                leaves = [argument]  # a batch of one
-        values += leaves
+            if sample is None or len(sample) != getattr(parts[0], "ndim", None):
+                parts = [argument]  # a batch of one
+        values += parts
     return list(arguments) if len(arguments) == wanted != len(values) else values
 
 
@@ -57,12 +69,15 @@ def as_numpy(entry: Input, value: Any, has_scalars: bool) -> np.ndarray:
     array = value.asnumpy() if hasattr(value, "asnumpy") else np.asarray(value)
     if array.ndim == 0 and (entry.sample == (1,) or not has_scalars):
         array = array.reshape(1)
-    if (pinned := entry.pinned) is not None and (
-        len(pinned) != array.ndim
-        or any(size not in (None, own) for size, own in zip(pinned, array.shape))
-    ):
-        raise ValueError(
-            f"the input '{entry.name}' has the shape {array.shape}, and the model was traced for "
-            f"{pinned}; optimize it again with a sample of that shape"
-        )
+    if entry.pinned is not None:
+        require_traced(entry.name, array.shape, entry.pinned)
     return array
+
+
+def require_traced(name: str, shape: Sequence[int], traced: Sequence[int | None]) -> None:
+    if len(shape) != len(traced) or any(b not in (a, None) for a, b in zip(shape, traced)):
+        raise ValueError(
+            f"input '{name}' has the shape {shape}, and this model takes only {tuple(traced)}: "
+            "its Python read those sizes when it was traced. Optimize the original block for this "
+            "shape (optimize_for takes clear=True), or write it without them"
+        )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ...ir.kinds import Map
 from ...ir.steps import FusedOp, Program, Step, make
+from .patterns import owned_input
 
 
 @dataclass
@@ -58,25 +59,13 @@ def _gate(
     return None
 
 
-def _scaled_product(program: Program, step: Step) -> _Term:
-    """The step itself, or what it multiplies or divides by a number."""
-    fused = step.sole_op()
-    if fused is None or fused.operand or fused.fn not in ("mul", "div") or fused.a == 0:
-        return _Term(step)
-    if not program.only_read_once(step.inputs[0]):
-        return _Term(step)
-    return _Term(step.inputs[0], fused.a if fused.fn == "mul" else 1 / fused.a, steps=[step])
-
-
 def recognise_gate(program: Program, step: Step) -> None:
-    whole = _scaled_product(program, step)
+    whole, last = _Term(step), step.sole_op()
+    by_number = last and last.fn in ("mul", "div") and not last.operand and last.a != 0
+    if last and by_number and (scaled := owned_input(program, step)):
+        whole = _Term(scaled, last.a if last.fn == "mul" else 1 / last.a, steps=[step])
     product = whole.base.sole_op()
-    if (
-        product is None
-        or product.fn != "mul"
-        or product.operand is None
-        or product.axis is not None
-    ):
+    if not (product and product.fn == "mul" and product.operand and product.axis is None):
         return
     terms = [_affine(program, factor) for factor in (whole.base.inputs[0], product.operand)]
     for plain, outer in (terms, terms[::-1]):
@@ -84,12 +73,10 @@ def recognise_gate(program: Program, step: Step) -> None:
         if fused is None or plain.shift != 0 or not program.only_read_once(outer.base):
             continue
         inner = _affine(program, outer.base.inputs[0])
-        if inner.base is plain.base and (
-            gate := _gate(outer, fused, inner, plain.scale * whole.scale)
-        ):
+        gate = _gate(outer, fused, inner, plain.scale * whole.scale)
+        if gate and inner.base is plain.base:
             chain = [gate[0]] if _close(gate[1], 1) else [gate[0], FusedOp("mul", gate[1])]
             parts = [*plain.steps, *inner.steps, outer.base, *outer.steps, whole.base, *whole.steps]
-            step.become(
-                make(Map(), [plain.base], (name for each in parts for name in each.nodes), chain)
-            )
+            nodes = (name for each in parts for name in each.nodes)
+            step.become(make(Map(), [plain.base], nodes, chain))
             return

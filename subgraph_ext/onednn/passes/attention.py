@@ -4,58 +4,38 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ...ir.kinds import (
-    INFER,
-    KEEP,
-    Arange,
-    Attention,
-    Broadcast,
-    Concat,
-    Dense,
-    Fill,
-    LikeProduct,
-    Matmul,
-    Range,
-    Reshape,
-    ReshapeLike,
-    Size,
-    Slice,
-    SliceLike,
-    Softmax,
-)
+from ...ir import kinds
+from ...ir.kinds import INFER, KEEP
 from ...ir.steps import MAX_FUSED_OPS, FusedOp, Program, Step, make
-from .patterns import ANY, Pattern, is_dense
+from .patterns import ANY, Pattern, is_dense, owned_input
 
-_is_product = Pattern(Matmul, strict=ANY)
-_is_softmax = Pattern(Softmax, axis=ANY, log=False, temperature=ANY)
-_stacks_matrices = Pattern(Reshape, codes=(INFER, KEEP, KEEP), reverse=True)
-_keeps_matrices = Pattern(Reshape, codes=lambda codes: codes[-2:] == (KEEP, KEEP), reverse=True)
+_is_product = Pattern(kinds.Matmul, strict=ANY)
+_is_softmax = Pattern(kinds.Softmax, axis=ANY, log=False, temperature=ANY)
+_stacks_matrices = Pattern(kinds.Reshape, codes=(INFER, KEEP, KEEP), reverse=True)
+_keeps_matrices = Pattern(
+    kinds.Reshape, codes=lambda codes: codes[-2:] == (KEEP, KEEP), reverse=True
+)
 # The input of which a kind reads only the shape.
-_SHAPE_INPUT = {Fill: 0, Arange: 0, Size: 0, Broadcast: 1, ReshapeLike: 1, SliceLike: 1}
+_SHAPE_INPUT = {
+    **dict.fromkeys((kinds.Fill, kinds.Arange, kinds.Size), 0),
+    **dict.fromkeys((kinds.Broadcast, kinds.ReshapeLike, kinds.SliceLike), 1),
+}
 
 
 def drop_round_trip(program: Program, step: Step) -> None:
     """Removes the splitting of a stack of matrices into heads, where it is at once undone."""
-    if not _is_product(step) or not _stacks_matrices(outer := step.inputs[0]):
-        return
-    inner = outer.inputs[0]
-    if (
-        _keeps_matrices(inner)
-        and inner.inputs[0].rank == 3
-        and program.readers[outer] == program.readers[inner] == 1
-    ):
+    outer = owned_input(program, step, _stacks_matrices) if _is_product(step) else None
+    inner = outer and owned_input(program, outer, _keeps_matrices)
+    if outer and inner and inner.inputs[0].rank == 3:
         step.inputs[0] = inner.inputs[0]
         step.nodes += inner.nodes + outer.nodes
 
 
 def _is_uniform_scale(fused: FusedOp) -> bool:
     operand = fused.operand
-    root_of_size = (
-        operand is not None
-        and operand.sole_op() == FusedOp("sqrt")
-        and operand.inputs[0].is_a(Size)
-    )
-    return fused.fn in ("mul", "div") and (operand is None or root_of_size)
+    is_root = operand and operand.sole_op() == FusedOp("sqrt")
+    is_uniform = not operand or (is_root and operand.inputs[0].is_a(kinds.Size))
+    return fused.fn in ("mul", "div") and bool(is_uniform)
 
 
 def _unscaled(step: Step) -> Step:
@@ -75,38 +55,22 @@ def _detach_mask(program: Program, step: Step) -> None:
     product = _unscaled(step.inputs[at])
     if _is_product(product) and not (product.post or product.constant):
         queries, keys = product.inputs
-        step.inputs[at] = make(LikeProduct(), [_unscaled(queries), keys], step.nodes)
+        step.inputs[at] = make(kinds.LikeProduct(), [_unscaled(queries), keys], step.nodes)
 
 
 def recognise_attention(program: Program, step: Step) -> None:
-    if not _is_product(step) or not _is_softmax(softmax := step.inputs[0]):
-        return
-    product = softmax.inputs[0]
-    on_last_axis = softmax.attrs.axis in (-1, (product.rank or 0) - 1)
-    if (
-        not _is_product(product)
-        or not on_last_axis
-        or not program.readers[softmax] == program.readers[product] == 1
-    ):
+    softmax = owned_input(program, step, _is_softmax) if _is_product(step) else None
+    product = softmax and owned_input(program, softmax, _is_product)
+    if not (softmax and product and softmax.attrs.axis in (-1, (product.rank or 0) - 1)):
         return
     queries, keys = product.inputs
     scores, nodes = product.post, product.nodes + softmax.nodes + step.nodes
-    scale = queries.sole_op()
-    if (
-        scale
-        and _is_uniform_scale(scale)
-        and program.only_read_once(queries)
-        and len(scores) < MAX_FUSED_OPS
-    ):
+    scale = queries.sole_op() if owned_input(program, product) else None
+    if scale and _is_uniform_scale(scale) and len(scores) < MAX_FUSED_OPS:
         queries, scores, nodes = queries.inputs[0], (scale, *scores), nodes + queries.nodes
-    step.become(
-        step,
-        attrs=Attention(softmax.attrs.temperature, product.attrs.strict and step.attrs.strict),
-        inputs=[queries, keys, step.inputs[1]],
-        inner=scores,
-        middle=softmax.post,
-        nodes=nodes,
-    )
+    kind = kinds.Attention(softmax.attrs.temperature, product.attrs.strict and step.attrs.strict)
+    inputs = [queries, keys, step.inputs[1]]
+    step.become(step, attrs=kind, inputs=inputs, inner=scores, middle=softmax.post, nodes=nodes)
 
 
 def _can_join(layer: Step) -> bool:
@@ -145,12 +109,12 @@ def join_projections(program: Program) -> None:
 def _join(program: Program, layers: list[Step]) -> None:
     def joined(index: int) -> Step | None:
         parts = [layer.inputs[index] for layer in layers]
-        return parts[0] and program.constants.make(Concat(0), parts)
+        return parts[0] and program.constants.make(kinds.Concat(0), parts)
 
     nodes = (name for layer in layers for name in layer.nodes)
     channels = sum(layer.attrs.channels for layer in layers)
-    whole = make(Dense(channels), [layers[0].inputs[0], joined(1), joined(2), None], nodes)
+    whole = make(kinds.Dense(channels), [layers[0].inputs[0], joined(1), joined(2), None], nodes)
     end = 0
     for layer in layers:
         begin, end = end, end + layer.attrs.channels
-        layer.become(make(Slice((Range(-1, 1, begin, end),)), [whole], layer.nodes))
+        layer.become(make(kinds.Slice((kinds.Range(-1, 1, begin, end),)), [whole], layer.nodes))

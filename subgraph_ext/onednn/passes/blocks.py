@@ -7,7 +7,7 @@ from typing import Any
 
 from ...ir.kinds import INFER, KEEP, Excite, ExpandDims, Reshape, Shuffle, SwapAxes, Transpose
 from ...ir.steps import FusedOp, Program, Step
-from .patterns import ANY, Pattern, is_dense, is_global_mean, is_one_by_one
+from .patterns import ANY, Pattern, is_dense, is_global_mean, is_one_by_one, owned_input
 
 _is_gate = Pattern(Excite, rank=ANY, channels=ANY)
 _expands = Pattern(ExpandDims, axis=ANY)
@@ -16,10 +16,6 @@ _flattens = Pattern(Reshape, codes=(KEEP, INFER), reverse=False)
 _reshapes = Pattern(Reshape, codes=ANY, reverse=False)
 _swaps = Pattern(SwapAxes, first=ANY, second=ANY)
 _transposes_1_and_2 = Pattern(Transpose, axes=lambda axes: axes == (0, 2, 1, *range(3, len(axes))))
-
-
-def _owned_input(program: Program, step: Step) -> Step | None:
-    return step.inputs[0] if step.inputs and program.only_read_once(step.inputs[0]) else None
 
 
 def _is_small_layer(step: Step) -> bool:
@@ -47,7 +43,7 @@ def _adds_unit_axes(step: Step, gate: Step) -> int:
 
 
 def recognise_excitation(program: Program, step: Step) -> None:
-    first = _owned_input(program, step)
+    first = owned_input(program, step)
     if first is None or not all(fused.by_channel() for fused in first.post):
         return
     if _is_gate(first) and (added := _adds_unit_axes(step, first)):
@@ -56,14 +52,11 @@ def recognise_excitation(program: Program, step: Step) -> None:
         return
     if not (_is_small_layer(step) and _is_small_layer(first) and is_dense(step) == is_dense(first)):
         return
-    mean = _owned_input(program, first)
-    flattened: tuple[str, ...] = ()
-    if is_dense(first):
-        if mean is None or not _flattens(mean):
-            return
-        flattened, mean = mean.nodes, _owned_input(program, mean)
-    if mean is None or not is_global_mean(mean) or mean.post:
+    reader = owned_input(program, first, _flattens) if is_dense(first) else first
+    mean = reader and owned_input(program, reader, is_global_mean)
+    if not (reader and mean) or mean.post:
         return
+    flattened = reader.nodes if is_dense(first) else ()
     (squeezing, inner), (expanding, post) = _unfolded(first), _unfolded(step)
     step.become(
         step,
@@ -77,9 +70,9 @@ def recognise_excitation(program: Program, step: Step) -> None:
 
 
 def recognise_shuffle(program: Program, step: Step) -> None:
-    swap = _owned_input(program, step) if _reshapes(step) else None
-    split = swap and _owned_input(program, swap)
-    if swap is None or split is None or not _reshapes(split) or split.rank == 4:
+    swap = owned_input(program, step) if _reshapes(step) else None
+    split = swap and owned_input(program, swap, _reshapes)
+    if not (swap and split) or split.rank == 4:
         return
     if _swaps(swap) and {swap.attrs.first, swap.attrs.second} == {1, 2}:
         rank = None
@@ -87,9 +80,7 @@ def recognise_shuffle(program: Program, step: Step) -> None:
         rank = len(swap.attrs.axes)
     else:
         return
+    nodes = split.nodes + swap.nodes + step.nodes
     step.become(
-        step,
-        attrs=Shuffle(split.attrs, step.attrs, rank),
-        inputs=split.inputs,
-        nodes=split.nodes + swap.nodes + step.nodes,
+        step, attrs=Shuffle(split.attrs, step.attrs, rank), inputs=split.inputs, nodes=nodes
     )

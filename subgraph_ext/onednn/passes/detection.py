@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...ir.kinds import INFER, KEEP, BoxNms, Concat, Reshape, Slice, SliceLike, Transpose
+from ...ir.kinds import INFER, KEEP, BoxNms, Concat, Reshape, Slice, Transpose
 from ...ir.steps import Program, Step, make
-from .patterns import ANY, Pattern
+from .patterns import ANY, Pattern, owned_input
 
 _is_slice = Pattern(Slice, ranges=ANY, strict=ANY)
 _is_concat = Pattern(Concat, axis=ANY)
@@ -19,8 +19,8 @@ _keeps_rows = Pattern(Transpose, axes=lambda axes: axes[-1:] == (len(axes) - 1,)
 
 def stop_suppressing_early(program: Program, step: Step) -> None:
     """Detectors keep only the first few survivors, so the rest need not be found."""
-    nms = step.inputs[0] if _is_slice(step) else None
-    if nms is None or not nms.is_a(BoxNms) or nms.constant or not program.only_read_once(nms):
+    nms = owned_input(program, step) if _is_slice(step) else None
+    if nms is None or not nms.is_a(BoxNms) or nms.constant:
         return
     for part in step.attrs.ranges:
         if part.step > 0 and (part.begin or 0) >= 0 and (part.end or 0) > 0:
@@ -33,11 +33,6 @@ class _Part(NamedTuple):
     columns: list[Step]
     width: int | None
     dissolved: list[Step]
-
-
-def _rank(step: Step) -> int | None:
-    """Of a concatenation."""
-    return next((each.rank for each in step.inputs if each and each.rank), None)
 
 
 def _may_go(program: Program, step: Step) -> bool:
@@ -53,7 +48,8 @@ def _part(program: Program, whole: Step) -> _Part | None:
         if _keeps_rows(path[-1]):
             axes = path[-1].attrs.axes
             path.append(path[-1].inputs[0])
-    joined, rank = path[-1], len(axes) or _rank(path[-1]) or 0
+    joined = path[-1]
+    rank = len(axes) or next((each.rank for each in joined.inputs if each and each.rank), 0)
     if not (_is_concat(joined) and all(_may_go(program, each) for each in path)):
         return None
     if joined.attrs.axis not in (-1, rank - 1) or rank < 3 or (rank > 3 and not width):
@@ -64,7 +60,7 @@ def _part(program: Program, whole: Step) -> _Part | None:
 
 def leave_table_in_parts(program: Program, step: Step) -> None:
     """A table has a row for each class of each anchor. Only its scores are all read."""
-    if not step.is_a(BoxNms) or step.attrs.parts:
+    if step.attrs.parts:
         return
     table = step.inputs[0]
     by_rows = _is_concat(table) and table.attrs.axis in (1, -2) and _may_go(program, table)
@@ -81,7 +77,7 @@ def leave_table_in_parts(program: Program, step: Step) -> None:
 
 def skip_values_of_like(program: Program, step: Step) -> None:
     """GluonCV gives `slice_like` its shape as `x * 0`."""
-    like = step.inputs[1] if step.is_a(SliceLike) else None
-    fused = like and like.sole_op()
-    if like and fused and not fused.operand and not like.constant and program.only_read_once(like):
+    like = step.inputs[1]
+    fused = like.sole_op()
+    if fused and not fused.operand and not like.constant and program.only_read_once(like):
         step.inputs[1], step.nodes = like.inputs[0], step.nodes + like.nodes

@@ -8,21 +8,15 @@ from dataclasses import replace
 
 from ...ir.kinds import INFER, Dense, Fill, Map, Pad, Reshape
 from ...ir.steps import MAX_FUSED_OPS, FusedOp, Program, Step
-from .patterns import Pattern, is_conv, is_layer, zeros
+from .patterns import ANY, Pattern, is_conv, is_layer, owned_input
 
 _SCALES, _SHIFTS = ("mul", "div"), ("add", "sub")
-_pads_pixels_with_zeros = Pattern(
-    Pad,
-    mode="constant",
-    value=0,
-    before=lambda widths: zeros(widths[:2]),
-    after=lambda widths: zeros(widths[:2]),
-)
+_pads_with_zeros = Pattern(Pad, mode="constant", value=0, before=ANY, after=ANY)
 
 
 def fold_padding(program: Program, step: Step) -> None:
-    pad = step.inputs[0] if is_conv(step) else None
-    if pad is None or not _pads_pixels_with_zeros(pad) or not program.only_read_once(pad):
+    pad = owned_input(program, step, _pads_with_zeros) if is_conv(step) else None
+    if pad is None or any(pad.attrs.before[:2] + pad.attrs.after[:2]):
         return
     attrs = replace(
         step.attrs,

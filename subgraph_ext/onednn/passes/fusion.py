@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...ir.kinds import Map
 from ...ir.steps import MAX_FUSED_OPS, Program, Step
+from .patterns import owned_input
 
 _MIRRORED = {
     "add": "add", "mul": "mul", "max": "max", "min": "min",
@@ -12,15 +13,12 @@ _MIRRORED = {
 
 
 def fuse_into_producer(program: Program, step: Step) -> None:
-    if not step.is_a(Map):
-        return
     first, *rest = step.post
     sides = [(step.inputs[0], first)]
     # A vector is the side that broadcasts, and makes a poor start for the chain.
     if first.operand and first.operand.rank != 1 and first.axis is None and first.fn in _MIRRORED:
-        sides.append(
-            (first.operand, first._replace(fn=_MIRRORED[first.fn], operand=step.inputs[0]))
-        )
+        mirrored = first._replace(fn=_MIRRORED[first.fn], operand=step.inputs[0])
+        sides.append((first.operand, mirrored))
     # A producer with no post-ops yet can still add in registers.
     for producer, fused in sorted(sides, key=lambda side: len(side[0].post)):
         post = (*producer.post, fused, *rest)
@@ -34,13 +32,8 @@ def fuse_into_producer(program: Program, step: Step) -> None:
 
 def fuse_into_reader(program: Program, step: Step) -> None:
     """A convolution applies scalars and per-channel constants as it reads, before any padding."""
-    source = step.inputs[0] if "pre" in step.attrs.chains else None
-    if (
-        source is None
-        or not source.is_a(Map)
-        or source.constant
-        or not program.only_read_once(source)
-    ):
+    source = owned_input(program, step) if "pre" in step.attrs.chains else None
+    if source is None or not source.is_a(Map) or source.constant:
         return
     if all(fused.by_channel() for fused in source.post):
         inputs = [source.inputs[0], *step.inputs[1:]]

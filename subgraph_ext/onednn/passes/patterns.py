@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
 from ...ir.kinds import Conv, Deconv, Dense, Kind, Reduce
-from ...ir.steps import Step
+from ...ir.steps import Program, Step
 
 ANY: Any = object()
 
@@ -32,6 +33,12 @@ class Pattern:
             each(getattr(step.attrs, key)) if callable(each) else getattr(step.attrs, key) == each
             for key, each in self._conditions.items()
         )
+
+
+def owned_input(program: Program, step: Step, matches: Callable[[Step], Any] = bool) -> Step | None:
+    """A step's first input, if that matches and has no other reader."""
+    source = step.inputs[0] if step.inputs else None
+    return source if source and program.only_read_once(source) and matches(source) else None
 
 
 def ones(values: tuple[int, ...]) -> bool:

@@ -53,7 +53,7 @@ def test_the_onednn_backend_uses_only_public_names_of_the_framework():
         for source, name in imports_of(module)
         if not source.startswith(("subgraph_ext.onednn", "subgraph_ext.ir"))
     }
-    assert used - set(subgraph_ext.__all__) == {"native", "artifact", "tuning_file"}
+    assert used - set(subgraph_ext.__all__) == {"native", "artifact", "sparing", "tuning_file"}
 
 
 def reached_from(package):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ... import sparing
 from ...ir import kinds
 from ...ir.kinds import Cast, Excite, Map, Recurrent, Reduce
 from ...ir.steps import FusedOp, Shared, Step, make
@@ -26,11 +28,12 @@ _JUMPING_FUNCTIONS = {
 }  # fmt: skip
 
 
-def own_errors(survey: Survey, rewriting: Rewriting) -> dict[Step, float]:
+def own_errors(rewriting: Rewriting) -> dict[Step, float]:
     """Of each rounded layer on exact inputs, as a relative root mean square: over all its values,
     in its median channel and batch, or a part of that in its worst channel, whichever is largest.
     Nothing can see into a loop."""
-    measured = [step for step in rewriting.rounded if not survey.in_loop(step)]
+    survey = rewriting.survey
+    measured = [step for step in rewriting.rounded if not survey.loops[step]]
     if not measured or not survey.prober.trial_batches:
         return {}
     outputs = []
@@ -67,7 +70,7 @@ def _worst_channel(
     by its terms if those are larger."""
     if not (is_conv(layer) or is_dense(layer)):
         return 0.0
-    weight, scale = survey.values[layer.inputs[1]], layer.inputs[3]
+    weight, scale = survey.weight(layer), layer.inputs[3]
     squares = np.mean(inputs, 0).astype(np.float32).reshape(-1, weight.shape[1])
     filters = weight.reshape(len(squares), -1, weight.shape[1], weight[0, 0].size)
     terms = np.einsum("goit,goit,gi->go", filters, filters, squares).ravel()
@@ -76,26 +79,36 @@ def _worst_channel(
     return math.sqrt(np.nanmax(np.mean(noise, 0)[known] / sizes[known], initial=0))
 
 
-def last_continuous(rewriting: Rewriting) -> list[Step]:
-    """The outputs that rounding reaches. Where one could jump, as sorted boxes do, the tensors
-    before the jump stand for it."""
+def without_ruin(tolerance: float, rewriting: Rewriting) -> Rewriting:
+    """With the layers spared whose errors the region magnifies."""
     survey = rewriting.survey
-    reached, found = set(rewriting.rounded), []
-    jumped: set[Step] = set()
-    for step in survey.steps:
-        reads = step.reads()
-        if step not in reached and reached.isdisjoint(reads):
-            continue
-        reached.add(step)
-        if _jumps(step) or not jumped.isdisjoint(reads):
-            jumped.add(step)
-            found += reads
-    return [
-        step
-        for step in dict.fromkeys([*found, *survey.program.outputs])
-        if step in reached and step not in jumped
-        if step.attrs.results() == 1 and not survey.in_loop(step)
-    ]
+    outputs = survey.program.outputs
+    found = sparing.last_continuous(survey.steps, outputs, rewriting.rounded, Step.reads, _jumps)
+    tensors = [step for step in found if step.attrs.results() == 1 and not survey.loops[step]]
+    return rewriting.sparing(_search(rewriting, tensors).without_ruin(tolerance))
+
+
+def within(limit: float, rewriting: Rewriting) -> Rewriting:
+    """With the layers spared that `max_error` cannot bear."""
+    if not rewriting.rounded:
+        return rewriting
+    prober, outputs = rewriting.survey.prober, rewriting.survey.program.outputs
+    spared = _search(rewriting, outputs).within(
+        limit, lambda: prober.batches("meeting max_error"), prober.runner(outputs)
+    )
+    return rewriting.sparing(spared)
+
+
+def _search(rewriting: Rewriting, tensors: list[Step]) -> sparing.Search:
+    prober = rewriting.survey.prober
+
+    def runner(spared: Sequence[Step]) -> sparing.Run:
+        return prober.runner(map(rewriting.sparing(dict.fromkeys(spared, "")).as_floats, tensors))
+
+    exact = prober.trials(tensors) if tensors else []
+    return sparing.Search(
+        list(rewriting.rounded), runner, list(zip(prober.trial_batches, exact)) if exact else []
+    )
 
 
 def _jumps(step: Step) -> bool:
@@ -104,18 +117,3 @@ def _jumps(step: Step) -> bool:
         or (step.is_a(Cast) and not step.attrs.dtype.startswith("float"))
         or any(fused.fn in _JUMPING_FUNCTIONS for fused in step.pre + step.inner + step.post)
     )
-
-
-def differences(ours: Arrays, exact: Arrays) -> list[tuple[float, float]]:
-    """For each tensor, where the exact one is finite: the largest difference over the largest
-    value, and the same of their root mean squares."""
-    found = []
-    for value, wanted in zip(ours, exact):
-        finite = np.isfinite(wanted)
-        value, wanted = value[finite].astype(float), wanted[finite].astype(float)
-        if wanted.size:
-            difference = np.where(np.isnan(value), math.inf, np.abs(value - wanted))
-            largest = difference.max() / (np.abs(wanted).max() or 1)
-            overall = np.linalg.norm(difference) / (np.linalg.norm(wanted) or 1)
-            found.append((float(largest), float(overall)))
-    return found

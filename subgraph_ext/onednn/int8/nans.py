@@ -47,9 +47,8 @@ def passing_nans(program: Program, prober: Prober) -> Program:
         x, axis = make(Cast("float32"), [source]), (axes.get(source, 0),)
         zeroed = FusedOp("mul", 0.0)
         least = make(Reduce("min", axis, exclude=True), [x], post=[zeroed])
-        return make(
-            Reduce("max", axis, exclude=True), [x], post=[zeroed, FusedOp("add", operand=least)]
-        )
+        chain = [zeroed, FusedOp("add", operand=least)]
+        return make(Reduce("max", axis, exclude=True), [x], post=chain)
 
     by_item = {step: marks(step) for step in watched}
     whole = Reduce("sum", exclude=True, scalar=True)

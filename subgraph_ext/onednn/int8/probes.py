@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from ... import Ref, Region, artifact, native
+from ... import Ref, Region, artifact, native, sparing
 from ...ir.kinds import Frozen
 from ...ir.steps import Program, Step
 from ..running import written
@@ -20,8 +17,6 @@ from . import no_data
 
 Arrays = Sequence[np.ndarray]
 Shape = tuple[int, ...]
-
-_TRIAL_BATCHES = 8
 
 
 class Prober:
@@ -69,9 +64,7 @@ class Prober:
         """The region's inputs, for each calibration batch, or else for the samples."""
         assert self._data is not None
         batches = self._data.values(list(self.inputs.values()))
-        if not purpose:
-            return batches
-        return iter(progress(batches, purpose, "batch", len(self._data)))
+        return sparing.progress(batches, purpose, "batch", len(self._data)) if purpose else batches
 
     def without_no_data(self, batch: Arrays) -> tuple[Arrays, dict[str, float]]:
         """It also gives a no-data value of each input that had one."""
@@ -87,16 +80,16 @@ class Prober:
         if self._data is None:
             return []
         with self._forgiving_samples():
-            some = islice(self.batches(), 0, None, math.ceil(len(self._data) / _TRIAL_BATCHES))
+            some = sparing.trial_batches(self.batches(), len(self._data))
             return [self.without_no_data(batch)[0] for batch in some]
         return []
 
-    def trials(self, outputs: Iterable[Step], count: int = _TRIAL_BATCHES) -> list[Arrays]:
+    def trials(self, outputs: Iterable[Step]) -> list[Arrays]:
         """The values of some steps in each trial batch."""
         if self.trial_batches:
             run = self.runner(outputs)
             with self._forgiving_samples():
-                return [run(batch) for batch in self.trial_batches[:count]]
+                return [run(batch) for batch in self.trial_batches]
             self.trial_batches = []
         return []
 
@@ -117,7 +110,3 @@ class Prober:
         if all(ref.shape is not None for ref in refs):
             return [np.empty(ref.shape or (), ref.dtype or "float32") for ref in refs]
         return None if self.calibration is None else next(self.batches())
-
-
-def progress(items: Iterable[Any], purpose: str, unit: str, total: int) -> Iterable[Any]:
-    return tqdm(items, purpose, total, leave=False, unit=unit, delay=1)

@@ -7,21 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.kinds import (
-    INFER,
-    Concat,
-    ExpandDims,
-    IntegerDense,
-    Kind,
-    LoopBegin,
-    LoopEnd,
-    Map,
-    Range,
-    Reshape,
-    Slice,
-    Split,
-    Squeeze,
-)
+from ...ir import kinds
+from ...ir.kinds import INFER, Concat, Kind, Map, Range, Slice, Split
 from ...ir.steps import RELU, FusedOp, Shared, Step
 from ..precision import frozen
 from .rounding import Rounded, round_balanced
@@ -38,7 +25,7 @@ class Sweep(NamedTuple):
 
 
 class RecurrentStack:
-    def __init__(self, layer: Step, parameters: np.ndarray, for_products: bool) -> None:
+    def __init__(self, name: str, parameters: np.ndarray, layer: Step, for_products: bool) -> None:
         self._kind, self._nodes = kind, _ = layer.attrs, layer.nodes
         self._directions = directions = 1 + kind.bidirectional
         rows, width = _GATES[kind.cell] * kind.units, kind.projection or kind.units
@@ -56,7 +43,7 @@ class RecurrentStack:
             for shape in (rows, features if index < directions else directions * width), *later:
                 begin, end = end, end + math.prod(shape)
                 values = parameters[begin:end].reshape(shape)
-                matrices.append(round_balanced(layer.nodes[0], values, for_products))
+                matrices.append(round_balanced(name, values, for_products))
             self._sweeps.append(Sweep(matrices, biases))
         self.error = max(each.error for sweep in self._sweeps for each in sweep.matrices)
         self._known = Shared()
@@ -64,7 +51,7 @@ class RecurrentStack:
     def parameters(self) -> Step:
         """MXNet's vector again, for the float32 layer."""
         matrices = (each.as_floats() for sweep in self._sweeps for each in sweep.matrices)
-        parts = [self._known.make(Reshape((INFER,)), [each]) for each in matrices]
+        parts = [self._known.make(kinds.Reshape((INFER,)), [each]) for each in matrices]
         return self._known.make(Concat(0), [*parts, frozen("bias", self._biases)])
 
     def results(self, x: Step, firsts: list[Step]) -> list[Step]:
@@ -76,10 +63,10 @@ class RecurrentStack:
             for direction in range(self._directions):
                 index = layer * self._directions + direction
                 own = Slice((Range(0, 1, index, index + 1),))
-                states = [self._step(Squeeze((0,)), self._step(own, each)) for each in firsts]
+                states = [self._step(kinds.Squeeze((0,)), self._step(own, each)) for each in firsts]
                 output, *last = self._sweep(index, x, states, backwards=direction > 0)
                 outputs.append(output)
-                lasts.append([self._step(ExpandDims(0), each) for each in last])
+                lasts.append([self._step(kinds.ExpandDims(0), each) for each in last])
             x = self._step(Concat(2), *outputs) if outputs[1:] else outputs[0]
         return [x, *(self._step(Concat(0), *each) for each in zip(*lasts))]
 
@@ -99,7 +86,7 @@ class RecurrentStack:
         vectors = frozen("bias", np.broadcast_to(bias, rows)), frozen("scale", matrix.scale)
         if matrix.units:
             x = self._map(x, *matrix.by_units())
-        return self._step(IntegerDense(rows), x, matrix.weight, *vectors, post=post)
+        return self._step(kinds.IntegerDense(rows), x, matrix.weight, *vectors, post=post)
 
     def _sweep(self, index: int, x: Step, states: list[Step], backwards: bool) -> list[Step]:
         def in_order(sequence: Step) -> Step:
@@ -107,10 +94,10 @@ class RecurrentStack:
 
         sweep = self._sweeps[index]
         sums = self._dense(in_order(x), sweep.matrices[0], sweep.biases[0])
-        begin = LoopBegin(1, len(states), 1, f"{self._nodes[0]} {index}")
+        begin = kinds.LoopBegin(1, len(states), 1, f"{self._nodes[0]} {index}")
         item, *present, sequence = self._results(begin, sums, *states, sums)
         following = self._cell(sweep, item, *present)
-        end = LoopEnd(1, len(states))
+        end = kinds.LoopEnd(1, len(states))
         outputs, *last = self._results(end, sequence, *present, following[0], *following)
         return [in_order(outputs), *last]
 

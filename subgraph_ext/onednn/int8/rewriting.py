@@ -7,30 +7,27 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from ...ir.kinds import BytePool, Concat, Dequantize, Gather, Pool, Quantize, Recurrent, Result
-from ...ir.steps import ALL_CHAINS, FusedOp, Program, Shared, Step, make
+from ...ir.kinds import BytePool, Concat, Dequantize, Pool, Quantize, Result
+from ...ir.steps import ALL_CHAINS, FusedOp, Program, Step, make
 from ..passes import fusion
-from ..passes.patterns import is_conv, is_dense
+from ..passes.patterns import is_conv
 from ..precision import frozen
 from . import codes
+from .choices import FLOAT32, INT8, Choice
 from .codes import Code
 from .layers import Coded, Layers, can_round_after
-from .survey import FLOAT16, FLOAT32, INT8, Choice, Survey, is_depthwise, keeps_codes
+from .survey import Survey, is_depthwise, keeps_codes
 
 
 class Rewriting:
     """Each tensor has a form as floats, as bytes, or both. Those that nothing reads fall away."""
 
     def __init__(self, survey: Survey, layers: Layers, choices: Mapping[Step, Choice]) -> None:
-        self.survey, self._layers = survey, layers
-        self.choices = choices
-        self.rounded = [step for step, choice in choices.items() if choice.precision != FLOAT32]
-        self._precisions = {step: choice.precision for step, choice in choices.items()}
-        self._convolutions = {
-            step
-            for step, precision in self._precisions.items()
-            if precision == INT8 and is_conv(step)
+        self.survey, self._layers, self.choices = survey, layers, choices
+        self.rounded = {
+            s: each.precision for s, each in choices.items() if each.precision != FLOAT32
         }
+        self._convolutions = {s for s in self.rounded if self.rounded[s] == INT8 and is_conv(s)}
         self._floats: dict[Step, Step] = {}
         self._bytes: dict[Step, Coded] = {}
         self._stored: set[Step] = set()  # as bytes alone
@@ -42,9 +39,9 @@ class Rewriting:
         self.program.rewrite(fusion.fuse_into_reader)
 
     def sparing(self, reasons: Mapping[Step, str]) -> Rewriting:
-        """Another, in which these layers stay float32 too."""
-        spared = {step: Choice(FLOAT32, why) for step, why in reasons.items()}
-        return Rewriting(self.survey, self._layers, {**self.choices, **spared})
+        """One in which these layers stay float32 too."""
+        spared = {step: Choice(FLOAT32, why, is_spared=True) for step, why in reasons.items()}
+        return Rewriting(self.survey, self._layers, {**self.choices, **spared}) if spared else self
 
     def alone(self, layer: Step) -> Step:
         """A layer's first result as it is here, but on exact inputs and with no functions."""
@@ -52,7 +49,7 @@ class Rewriting:
             code = self._as_bytes(layer.inputs[0])[1]
             source = _rescaled(layer.inputs[0], 1, 0, code), code
             return self._layers.convolution(layer, source, None, (), None)
-        return self._rounded(layer, replace(layer, post=()))[0]
+        return self._layers.on_floats(layer, replace(layer, post=()), self.rounded[layer])[0]
 
     def _find_wanted(self) -> dict[Step, float]:
         """The tensors that are read as bytes, and how far each channel may have its own range."""
@@ -69,7 +66,7 @@ class Rewriting:
                 own = codes.HALFWAY if survey.uses[weight] == 1 else codes.COMMON
                 alone = is_depthwise(step, survey.values[weight])
                 want(step.inputs[0], codes.OWN if alone else own)
-                if (addend := survey.addend_of(step)) and keeps_codes(addend):
+                if (addend := survey.addends.get(step)) and keeps_codes(addend):
                     want(addend, codes.OWN)
             elif step in wanted and keeps_codes(step):
                 for source in step.inputs:
@@ -87,7 +84,7 @@ class Rewriting:
             return reader in self._wanted and (
                 keeps_codes(reader) or self.survey.is_rescaling(reader)
             )
-        others = reader.post[1:] if self.survey.addend_of(reader) else reader.post
+        others = reader.post[1:] if reader in self.survey.addends else reader.post
         return all(fused.operand is not source for fused in others)
 
     def _may_be_bytes(self, step: Step) -> bool:
@@ -113,7 +110,7 @@ class Rewriting:
 
     def _rewrite_convolution(self, step: Step) -> None:
         survey = self.survey
-        added = survey.addend_of(step)
+        added = survey.addends.get(step)
         chain = self._with_floats(step.post[1:] if added else step.post)
         addend = self._bytes[added] if added in self._stored else None
         if added and not addend:
@@ -145,34 +142,13 @@ class Rewriting:
         chains = {name: self._with_floats(getattr(step, name)) for name in ALL_CHAINS}
         inputs = [source and self.as_floats(source) for source in step.inputs]
         copy = replace(step, inputs=inputs, **chains)  # type: ignore[arg-type]
-        if self._precisions.get(step, FLOAT32) == FLOAT32:
+        if step not in self.rounded:
             return copy
-        self._results[step] = self._rounded(step, copy)
+        self._results[step] = self._layers.on_floats(step, copy, self.rounded[step])
         return self._results[step][0]
 
-    def _rounded(self, layer: Step, copy: Step) -> list[Step]:
-        """The results of a layer that reads floats: those of `copy`."""
-        if self._precisions[layer] == FLOAT16:
-            step = self._layers.with_halves(layer, copy)
-            return Shared().results(step) if layer.is_a(Recurrent) else [step]
-        computes = self._precisions[layer] == INT8
-        if layer.is_a(Recurrent):
-            stack = self._layers.recurrent(layer, computes)
-            data, _, *states = copy.inputs
-            if computes:
-                return stack.results(data, states)
-            return Shared().results(replace(copy, inputs=[data, stack.parameters(), *states]))
-        if layer.is_a(Gather):
-            return [self._layers.embedding(layer, copy)]
-        if computes and is_dense(layer):
-            return [self._layers.dense(layer, copy)]
-        return [self._layers.with_rounded_weights(layer, copy)]
-
     def _with_floats(self, chain: tuple[FusedOp, ...]) -> tuple[FusedOp, ...]:
-        return tuple(
-            fused._replace(operand=fused.operand and self.as_floats(fused.operand))
-            for fused in chain
-        )
+        return tuple(op.reading(op.operand and self.as_floats(op.operand)) for op in chain)
 
     def as_floats(self, step: Step) -> Step:
         if step in self._stored and step not in self._floats:
@@ -184,19 +160,16 @@ class Rewriting:
     def _as_bytes(self, step: Step) -> Coded:
         if step not in self._bytes:
             code = self._code(step)
-            data = self._through_rescaling(step, code) or _rescaled(
-                self.as_floats(step), 1, 0, code
-            )
-            self._bytes[step] = data, code
+            data = self._through_rescaling(step, code)
+            self._bytes[step] = data or _rescaled(self.as_floats(step), 1, 0, code), code
         return self._bytes[step]
 
     def _through_rescaling(self, step: Step, code: Code) -> Step | None:
         """A BatchNorm and its ReLU cost nothing on the way into bytes."""
-        if not self.survey.is_rescaling(step):
-            return None
-        source = step.inputs[0]
         shapes = self.survey.shapes
-        if shapes.get(source) != shapes.get(step):
+        if not self.survey.is_rescaling(step) or shapes.get(source := step.inputs[0]) != shapes.get(
+            step
+        ):
             return None
         data, scale, bias = self.as_floats(source), np.ones(1), np.zeros(1)
         if source in self._stored:

@@ -1,4 +1,4 @@
-"""Rounds weights to int8, with a scale for each row."""
+"""Rounds weights to int8, with a scale for each row, or to float16."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .feedback import Feedback, round_with_feedback
 
 # Products add the weights at 0, 1, 4, 5 of each 8 inputs in 16 bits, and those at 2, 3, 6, 7
 # (`cannot_saturate` in lib_src/kernels/api.h). Rounding can add nearly 1 to each of four.
-_STEP, _MOST_OF_FOUR = 8, 128 - 4
+STEP, _MOST_OF_FOUR = 8, 128 - 4
 _MOST_OF_ALL = ((1 << 25) - 1) // 255  # `kLargestWinogradSum`
 _CHUNK = 1 << 17  # weights at a time, which stay in cache
 _NUDGES = 2
@@ -26,6 +26,9 @@ _RARE = 50  # one column in so many
 # Columns are in other units if their largest weights differ by the first factor. That cannot be
 # unless their means differ by the second.
 _OTHER_UNITS, _UNEVEN_MEANS = 8, 2.5
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+_LEAST_HALF = 2.0**-16  # below it, a float16 has fewer than nine bits
+_ERROR_SAMPLE = 1 << 16
 
 
 class Bound(enum.Enum):
@@ -37,7 +40,7 @@ class Bound(enum.Enum):
 
 
 class Rounded(NamedTuple):
-    weight: Step  # int8
+    weight: Step
     scale: np.ndarray
     error: float  # relative, as a root mean square
     units: Step | None = None  # multiplies each index of axis 1
@@ -51,6 +54,25 @@ class Rounded(NamedTuple):
         return make(Map(), [make(Cast("float32"), [self.weight])], post=[scale, *self.by_units(1)])
 
 
+def why_not_halves(weight: np.ndarray) -> str | None:
+    """A row or column of tiny weights may meet inputs as much larger, so each must keep its digits."""
+    rows = weight.reshape(*weight.shape[:2], -1) if weight.ndim > 1 else weight[None, None]
+    peaks = np.concatenate([np.maximum(rows.max(at), -rows.min(at)) for at in ((1, 2), (0, 2))])
+    if peaks.max() > _LARGEST_HALF:
+        return f"its weights reach {peaks.max():.3g}, which is too large for float16"
+    if ((peaks > 0) & (peaks < _LEAST_HALF)).any():
+        return "a row or column of its weights is too small for float16"
+    return None
+
+
+def round_to_halves(name: str, values: np.ndarray) -> Rounded:
+    halves = values.astype(np.float16)
+    some = slice(None, None, 1 + values.size // _ERROR_SAMPLE)
+    exact = values.flat[some]
+    error = np.linalg.norm(halves.flat[some] - exact) / (np.linalg.norm(exact) or 1)
+    return Rounded(frozen(name, halves), np.ones(0), float(error))
+
+
 def round_balanced(
     name: str, values: np.ndarray, for_products: bool, mixed: bool = False, hidden: bool = False
 ) -> Rounded:
@@ -59,11 +81,8 @@ def round_balanced(
     units = _column_units(values.reshape(*values.shape[:2], -1), hidden)
     if units is not None:
         values = values / _nonzero(units).reshape(-1, *[1] * (values.ndim - 2))
-    rounded = round_weight(
-        name,
-        mixing.transformed(values) if mixed else values,
-        Bound.FOURS if for_products else Bound.NONE,
-    )
+    bound = Bound.FOURS if for_products else Bound.NONE
+    rounded = round_weight(name, mixing.transformed(values) if mixed else values, bound)
     return rounded if units is None else rounded._replace(units=frozen("units", units))
 
 
@@ -97,11 +116,7 @@ def _column_units(rows: np.ndarray, hidden: bool) -> np.ndarray | None:
 
 
 def round_weight(
-    name: str,
-    values: np.ndarray,
-    bound: Bound,
-    run: int = 1,
-    feedback: Feedback | None = None,
+    name: str, values: np.ndarray, bound: Bound, run: int = 1, feedback: Feedback | None = None
 ) -> Rounded:
     """`values` is [row, input, taps...]. Products take the inputs of `run` taps one after another."""
     rows = values.reshape(*values.shape[:2], -1)
@@ -114,16 +129,13 @@ def round_weight(
         if bound is Bound.FOURS:
             room = np.minimum(room, _MOST_OF_FOUR / _largest_four(exact, run))
         elif bound is Bound.WHOLE_SUM:
-            twice = np.abs(exact).sum((1, 2), keepdims=True) + np.abs(
-                exact.sum((1, 2), keepdims=True)
-            )
+            twice = (np.abs(exact).sum((1, 2)) + np.abs(exact.sum((1, 2))))[:, None, None]
             room = np.minimum(room, 2 * (_MOST_OF_ALL - 2 * exact[0].size) / np.maximum(twice, 1))
         exact *= room
-        whole = (
-            round_with_feedback(exact, feedback, run if bound is Bound.FOURS else None)
-            if feedback
-            else _round_filters(exact)
-        )
+        if feedback:
+            whole = round_with_feedback(exact, feedback, run if bound is Bound.FOURS else None)
+        else:
+            whole = _round_filters(exact)
         rounded[some], scale[some] = whole, (largest.astype(float) / room).ravel()
         noise += np.square(whole - exact).sum((1, 2)) @ scale[some] ** 2
         signal += np.square(exact).sum((1, 2)) @ scale[some] ** 2
@@ -135,9 +147,9 @@ def _largest_four(rows: np.ndarray, run: int) -> np.ndarray:
     """The largest positive or negative part of four weights that are added together."""
     runs = rows.reshape(*rows.shape[:2], -1, run)
     rows = runs.transpose(0, 3, 1, 2).reshape(len(rows), -1, runs.shape[2])
-    if missing := -rows.shape[1] % _STEP:
+    if missing := -rows.shape[1] % STEP:
         rows = np.pad(rows, ((0, 0), (0, missing), (0, 0)))
-    places = rows.reshape(len(rows), -1, _STEP, rows.shape[2])
+    places = rows.reshape(len(rows), -1, STEP, rows.shape[2])
 
     def fours(values: np.ndarray) -> np.ndarray:
         return np.stack([sum(values[:, :, at + k] for k in (0, 1, 4, 5)) for at in (0, 2)], 1)

@@ -3,7 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cfenv>
+#include <cfloat>
 #include <cstring>
 #include <mutex>
 #include <utility>
@@ -14,15 +16,50 @@ namespace sx {
 namespace {
 
 using u32 = std::uint32_t;
+using Floats = float __attribute__((vector_size(16), aligned(4), may_alias));
+using Bits = u32 __attribute__((vector_size(16), aligned(4), may_alias));
 
 constexpr i64 kLeastCount = 64 << 10;
-// What to add to a number's bits, modulo 4: nothing, 1 or -1. The fourth code is an exception.
+// A code says what to add to a number's bits, modulo 4: nothing, 1 or -1. The fourth is an
+// exception. Each lane of a vector holds the codes of its 16 numbers of a group.
 constexpr u32 kException = 2;
+constexpr i64 kLanes = 4, kGroup = 16 * kLanes;
 
-u32 bits_of(float value) {
-  u32 bits;
-  std::memcpy(&bits, &value, sizeof bits);
-  return bits;
+u32 code_at(const u32* group, i64 at) { return group[at % kLanes] >> at / kLanes * 2 & 3; }
+
+Bits unscaled(Floats product, Floats scale) {
+  return (Bits)(product / scale) & (Bits)(product != 0);  // a zero's sign may have been lost
+}
+
+Bits is_far_from_subnormal(Floats values) {
+  return (Bits)((Floats)((Bits)values & 0x7fffffff) >= 2 * FLT_MIN);
+}
+
+// Calls `visit` with the start and the scales of each whole group, and gives Fletcher's checksum of
+// what `values` then holds.
+template <class Visit>
+u32 for_each_group(const float* values, i64 count, i64 depth, const std::vector<float>& scale,
+                   const Visit& visit) {
+  Bits sum{}, sum_of_sums{};
+  float scales[kGroup];
+  std::fill_n(scales, kGroup, 1.f);
+  for (i64 start = 0, row = 0; start + kGroup <= count; start += kGroup) {
+    for (i64 at = 0; !scale.empty() && at < kGroup;) {
+      row += start + at == (row + 1) * depth;
+      const i64 end = std::min(kGroup, (row + 1) * depth - start);
+      const float value = scale[row];
+#pragma omp simd
+      for (i64 i = at; i < end; ++i) scales[i] = value;
+      at = end;
+    }
+    visit(start, reinterpret_cast<const Floats*>(scales));
+    for (i64 at = 0; at < kGroup; at += kLanes)
+      sum_of_sums += sum += *reinterpret_cast<const Bits*>(values + start + at);
+  }
+  u32 checksum = 0;
+  for (i64 lane = 0; lane < kLanes; ++lane)
+    checksum = (checksum * 31 + sum[lane]) * 31 + sum_of_sums[lane];
+  return checksum;
 }
 
 // Unpacking must round alike in every thread, whatever mode its program has set.
@@ -37,55 +74,66 @@ class DefaultRounding {
 
 }  // namespace
 
+// By repeating the packing's product, which takes a fifth of the time of unpacking.
+void PlainWeights::Weight::find_corrections(const float* plain) {
+  const DefaultRounding rounding;
+  checksum = for_each_group(plain, count, depth, scale, [&](i64 start, const Floats* scales) {
+    const Floats* const exact = reinterpret_cast<const Floats*>(plain + start);
+    Bits codes{};
+    for (i64 i = 0; i < kGroup / kLanes; ++i) {
+      const Floats product = exact[i] * scales[i];
+      const Bits difference = (Bits)exact[i] - unscaled(product, scales[i]);
+      const Bits is_safe = (is_far_from_subnormal(exact[i]) & is_far_from_subnormal(product)) |
+                           (Bits)((Bits)exact[i] == 0);
+      const Bits is_near = (Bits)(difference + 1 <= 2) & is_safe;
+      codes = codes >> 2 | ((difference & is_near) | (kException & ~is_near)) << 30;
+    }
+    if (!(codes[0] | codes[1] | codes[2] | codes[3])) return;
+    corrections.resize(count / kGroup * kLanes);
+    u32* const group = &corrections[start / kGroup * kLanes];
+    *reinterpret_cast<Bits*>(group) = codes;
+    const Bits odd = codes & ~(codes << 1) & 0xAAAAAAAA;
+    for (i64 at = 0; (odd[0] | odd[1] | odd[2] | odd[3]) && at < kGroup; ++at) {
+      if (code_at(group, at) == kException) exceptions.push_back(plain[start + at]);
+    }
+  });
+  exceptions.insert(exceptions.end(), plain + count / kGroup * kGroup, plain + count);
+}
+
 void PlainWeights::Weight::write(float* to) const {
   const DefaultRounding rounding;
-  std::vector<float> values;
+  unpack(to);
   const float* exception = exceptions.data();
-  for (i64 piece = 0, at = 0; unpack(piece, values); ++piece) {
-    for (const float value : values) {
-      const u32 code = corrections.empty() ? 0 : corrections[at / 4] >> at % 4 * 2 & 3;
-      const u32 bits =
-          code == kException ? bits_of(*exception++) : bits_of(value) + (code == 3 ? ~0u : code);
-      std::memcpy(to + at++, &bits, sizeof bits);
+  const u32 found = for_each_group(to, count, depth, scale, [&](i64 start, const Floats* scales) {
+    Bits* const values = reinterpret_cast<Bits*>(to + start);
+    const u32* const group = corrections.empty() ? nullptr : &corrections[start / kGroup * kLanes];
+    Bits codes = group ? *reinterpret_cast<const Bits*>(group) : Bits{};
+    const Bits odd = codes & ~(codes << 1) & 0xAAAAAAAA;
+    for (i64 i = 0; i < kGroup / kLanes; ++i, codes >>= 2)
+      values[i] = unscaled((Floats)values[i], scales[i]) + (codes & 1) - (codes & 2);
+    for (i64 at = 0; (odd[0] | odd[1] | odd[2] | odd[3]) && at < kGroup; ++at) {
+      if (code_at(group, at) == kException) to[start + at] = *exception++;
     }
-  }
+  });
+  std::copy_n(exception, count % kGroup, to + count / kGroup * kGroup);
+  require(found == checksum, "a weight did not unpack to what it was");
 }
 
-bool PlainWeights::wants(const float* weight, i64 count) {
-  const std::lock_guard<ProcessMutex> lock(mutex_);
-  return count >= kLeastCount && !weights_.count(weight);
-}
-
-void PlainWeights::offer(const float* plain, i64 count, Unpack unpack) {
-  const DefaultRounding rounding;
-  Weight weight{count, std::move(unpack), {}, {}};
-  std::vector<float> values;
-  std::vector<std::uint8_t> codes;
-  i64 at = 0;
-  for (i64 piece = 0; weight.unpack(piece, values); ++piece, at += values.size()) {
-    const i64 size = static_cast<i64>(values.size());
-    require(size <= count - at, "a packed weight is larger than the plain one");
-    if (std::memcmp(values.data(), plain + at, size * sizeof(float)) == 0) continue;
-    // With zeros on both sides, so that whole bytes of corrections are written.
-    codes.assign(round_up(at % 4 + size, 4), 0);
-    std::uint8_t* const code = codes.data() + at % 4;
-    const float *const exact = plain + at, *const near = values.data();
-    u32 any_exception = 0;
-#pragma omp simd reduction(| : any_exception)
-    for (i64 i = 0; i < size; ++i) {
-      const u32 difference = bits_of(exact[i]) - bits_of(near[i]);
-      code[i] = difference + 1 <= 2 ? difference & 3 : kException;
-      any_exception |= difference + 1 > 2;
-    }
-    for (i64 i = 0; any_exception && i < size; ++i) {
-      if (code[i] == kException) weight.exceptions.push_back(exact[i]);
-    }
-    weight.corrections.resize(divide_up(count, 4));
-    std::uint8_t* to = weight.corrections.data() + at / 4;
-    for (const std::uint8_t* four = codes.data(); four < codes.data() + codes.size(); four += 4)
-      *to++ |= four[0] | four[1] << 2 | four[2] << 4 | four[3] << 6;
-  }
-  const bool pays = at == count && static_cast<i64>(weight.exceptions.size()) < count / 2;
+void PlainWeights::offer(const float* plain, i64 rows, i64 depth, std::vector<float> scale,
+                         Unpack unpack) {
+  const i64 count = rows * depth;
+  if (count < kLeastCount) return;
+  if (const std::lock_guard<ProcessMutex> lock(mutex_); weights_.count(plain)) return;
+  // The packing ran in this thread's mode, which may round otherwise or take subnormals for zeros.
+  const auto is_subnormal = [](float value) {
+    const u32 size = ((Bits)Floats{value})[0] & 0x7fffffff;
+    return size && size < 0x800000;
+  };
+  bool pays =
+      std::fegetround() == FE_TONEAREST && std::none_of(scale.begin(), scale.end(), is_subnormal);
+  Weight weight{count, depth, std::move(scale), std::move(unpack), {}, {}};
+  if (pays) weight.find_corrections(plain);
+  pays = pays && static_cast<i64>(weight.exceptions.size()) < count / 2;
   const std::lock_guard<ProcessMutex> lock(mutex_);
   if (weights_.emplace(plain, pays ? std::move(weight) : Weight{}).second)
     releasable_.push_back(plain);

@@ -15,11 +15,12 @@ namespace sx {
 // It writes to the weights, so they must be memory of our own, and one region's alone.
 class PlainWeights {
  public:
-  // Sets `values` to about what one piece of a weight holds; false past the last piece.
-  using Unpack = std::function<bool(i64 piece, std::vector<float>& values)>;
+  // Writes the packed numbers, still scaled, in the plain weight's order.
+  using Unpack = std::function<void(float* to)>;
 
-  bool wants(const float* weight, i64 count);  // whether it would take an offer
-  void offer(const float* weight, i64 count, Unpack unpack);
+  // Each of the weight's `rows` was packed times its `scale`, if there is any. Subnormal products
+  // may have been packed as zeros.
+  void offer(const float* weight, i64 rows, i64 depth, std::vector<float> scale, Unpack unpack);
   // Makes a weight readable until the next `release`, or with `for_good` from now on.
   void restore(const float* weight, bool for_good);
   void release();
@@ -28,12 +29,15 @@ class PlainWeights {
 
  private:
   struct Weight {
-    i64 count = 0;
-    Unpack unpack;                          // empty for one that stays
-    std::vector<std::uint8_t> corrections;  // empty if there are none
-    std::vector<float> exceptions;          // the numbers that two bits do not correct
+    i64 count = 0, depth = 0;
+    std::vector<float> scale;
+    Unpack unpack;                           // empty for one that stays
+    std::vector<std::uint32_t> corrections;  // empty if there are none
+    std::vector<float> exceptions;           // the numbers that two bits do not correct
+    std::uint32_t checksum = 0;
     bool is_released = false;
 
+    void find_corrections(const float* plain);
     void write(float* to) const;
   };
 

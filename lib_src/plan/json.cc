@@ -2,6 +2,7 @@
 
 #include <locale.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
@@ -92,7 +93,8 @@ class Json::Parser {
       } else {
         expect(is_symbol_ || static_cast<unsigned char>(source_[at_]) >= ' ',
                "no control character");
-        ++at_;
+        const auto is_special = [](unsigned char c) { return c == '"' || c == '\\' || c < ' '; };
+        at_ = std::find_if(source_.begin() + at_ + 1, source_.end(), is_special) - source_.begin();
       }
     }
     const std::string_view raw = source_.substr(begin, skipping_ ? 0 : at_ - 1 - begin);

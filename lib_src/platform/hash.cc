@@ -28,6 +28,7 @@ u64 hash_bytes(const void* data, size_t size) {
   if (size >= 32) {
     u64 lanes[4] = {kPrime[0] + kPrime[1], kPrime[1], 0, 0 - kPrime[0]};
     for (; at + 32 <= size; at += 32) {
+#pragma GCC unroll 4  // or the lanes stay in memory
       for (int i = 0; i < 4; ++i) lanes[i] = absorb(lanes[i], read<u64>(bytes + at + 8 * i));
     }
     hash = rotate(lanes[0], 1) + rotate(lanes[1], 7) + rotate(lanes[2], 12) + rotate(lanes[3], 18);

@@ -71,7 +71,7 @@ SavedModel::SavedModel(const Source& symbol, const Source* params,
   has_scalars_ = graph.has_scalars;
   blaming("cannot load " + path, [&] { open_regions(graph, options); });
   const WeightSources sources(params, weights);
-  bind_variables(graph, sources);
+  bind_variables(graph, sources, options.threads.value_or(stages_[0].region->plan().threads));
   if (params) params->require_unchanged();
   if (inputs_.size() > kMaxPorts) needs_mxnet_for({text("over ", kMaxPorts, " inputs")}, path);
   for (const Stage& stage : stages_) {
@@ -129,7 +129,8 @@ void SavedModel::open_regions(const SavedGraph& graph, const RunOptions& options
   }
 }
 
-void SavedModel::bind_variables(const SavedGraph& graph, const WeightSources& sources) {
+void SavedModel::bind_variables(const SavedGraph& graph, const WeightSources& sources,
+                                int threads) {
   enum class Role { data, weight, frozen };
   std::vector<Role> roles(graph.variables.size(), Role::data);
   for (const Stage& stage : stages_) {
@@ -151,7 +152,7 @@ void SavedModel::bind_variables(const SavedGraph& graph, const WeightSources& so
       inputs_.push_back(static_cast<int>(index));
       continue;
     }
-    values_[index] = weights_.add(sources, name, roles[index] == Role::frozen);
+    values_[index] = weights_.add(sources, name, roles[index] == Role::frozen, threads);
     // MXNet widens weights that were stored as float16. A frozen one that was cast is beyond help.
     if (values_[index].dtype == kFloat16 && roles[index] == Role::weight)
       throw NeedsMxnet(text(sources.name(), " needs MXNet, since '", name, "' is float16"));

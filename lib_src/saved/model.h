@@ -34,7 +34,7 @@ class SavedModel {
   };
 
   void open_regions(const SavedGraph& graph, const RunOptions& options);
-  void bind_variables(const SavedGraph& graph, const WeightSources& sources);
+  void bind_variables(const SavedGraph& graph, const WeightSources& sources, int threads);
   void apply_signature(const SavedGraph& graph);
   std::optional<std::vector<Array>> samples() const;
   std::vector<Array> values_for(Arrays inputs) const;

@@ -3,11 +3,13 @@
 #include <cstring>
 
 #include "platform/fork.h"
+#include "platform/thread_pool.h"
 
 namespace sx {
 namespace {
 
 constexpr char kNotParams[] = " is truncated, damaged or not a params file";
+constexpr i64 kPieceBytes = 8 << 20;
 
 }  // namespace
 
@@ -27,7 +29,8 @@ Array Weights::allocate(const std::string& name, const Dims& dims, int dtype) {
   return arrays_.emplace_back(NamedArray{name, array}).array;
 }
 
-Array Weights::add(const WeightSources& sources, const std::string& name, bool is_frozen) {
+Array Weights::add(const WeightSources& sources, const std::string& name, bool is_frozen,
+                   int threads) {
   const ForkWindow window;
   if (const auto given = sources.given_.find(name); given != sources.given_.end()) {
     const Array array = allocate(name, given->second.dims(), given->second.dtype);
@@ -39,7 +42,12 @@ Array Weights::add(const WeightSources& sources, const std::string& name, bool i
     throw NeedsMxnet(text(sources.name(), " needs MXNet, since '", name, "' ", saved.obstacle));
   const Array array = allocate(name, saved.dims, saved.dtype);
   blaming(sources.name() + kNotParams, [&] {
-    sources.file_->read(saved.start, saved.bytes, array.data);
+    // Most of the time goes on fresh pages, which several threads get sooner.
+    parallel_for(usable_threads(threads), divide_up(saved.bytes, kPieceBytes), [&](Range some) {
+      const i64 begin = some.begin * kPieceBytes,
+                end = std::min<i64>(some.end * kPieceBytes, saved.bytes);
+      sources.file_->read(saved.start + begin, end - begin, static_cast<char*>(array.data) + begin);
+    });
     require(is_frozen || saved.matches_checksum(*sources.file_, array.data), "'", name,
             "' does not match its checksum");
   });

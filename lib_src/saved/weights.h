@@ -40,7 +40,7 @@ class WeightSources {
 class Weights {
  public:
   // Copies one in. A frozen parameter has a hash of its own, which is quicker than a checksum.
-  Array add(const WeightSources& sources, const std::string& name, bool is_frozen);
+  Array add(const WeightSources& sources, const std::string& name, bool is_frozen, int threads);
 
   const std::vector<NamedArray>& all() const { return arrays_; }
 

@@ -62,7 +62,9 @@ class NativeExecutor:
         self.has_scalars = bool((document.get("attrs") or {}).get("is_np_shape", [0])[-1])
         plans = [each["attrs"]["plan"] for each in nodes if each["op"] == native.NATIVE_OPERATOR]
         self.regions = len(plans)
-        if any(json.loads(plan)["options"].get("tuned") for plan in plans):
+        # Parsing a plan takes a millisecond, which most starts can save.
+        tuned = (plan for plan in plans if '"tuned":false' not in plan)
+        if any(json.loads(plan)["options"].get("tuned") for plan in tuned):
             from .. import tuning_file
 
             tuning_file.load()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,21 @@ BYTES = (bytes, bytearray, memoryview)  # a file's content, in place of its path
 
 
 def prefix_of(symbol_file: Path) -> str:
-    return re.sub(r"(-symbol)?(\.json)?$", "", symbol_file.name, count=1, flags=re.I)
+    name = symbol_file.name
+    for suffix in (".json", "-symbol"):
+        name = name[: -len(suffix)] if name.lower().endswith(suffix) else name
+    return name
+
+
+def _prefix_of_params(name: str) -> str:
+    prefix, dash, epoch = (stem := name.removesuffix(".params")).rpartition("-")
+    return prefix if dash and epoch.isdecimal() else stem
 
 
 def find_symbol(path: Path) -> Path:
     """`path` is a prefix, either of a model's files, or a folder that holds one model."""
     is_params = path.suffix == ".params" and path.is_file()
-    prefix = re.sub(r"(-\d+)?\.params$", "", str(path)) if is_params else path
+    prefix = _prefix_of_params(str(path)) if is_params else path
     symbol_file = path if path.is_file() and not is_params else Path(f"{prefix}-symbol.json")
     if symbol_file.is_file():
         return symbol_file
@@ -37,8 +44,12 @@ def find_files(path: Path, params: Any) -> tuple[Path, Any]:
         return symbol_file, Path(params) if isinstance(params, str) else params
     if path.suffix == ".params" and path.is_file():
         return symbol_file, path
-    pattern = re.compile(re.escape(prefix_of(symbol_file)) + r"(-\d+)?\.params")
-    found = sorted(each for each in symbol_file.parent.iterdir() if pattern.fullmatch(each.name))
+    prefix = prefix_of(symbol_file)
+    found = sorted(
+        each
+        for each in symbol_file.parent.iterdir()
+        if each.suffix == ".params" and prefix in (each.stem, _prefix_of_params(each.name))
+    )
     if len(found) > 1:
         raise ValueError(
             f"there are several params files ({', '.join(each.name for each in found)}); name one"

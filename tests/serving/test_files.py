@@ -285,7 +285,8 @@ def test_loading_needs_no_thread_signal_or_file_of_its_own(large):
 
 
 @pytest.mark.sanitized
-def test_a_weight_that_is_held_only_packed_comes_back_bit_for_bit(tmp_path, classic):
+@pytest.mark.parametrize("odd_scale", [1e-39, 1e-37, 3e38])
+def test_a_weight_that_is_held_only_packed_comes_back_bit_for_bit(tmp_path, classic, odd_scale):
     """Small images take the direct algorithm, and large ones pack the plain weights anew."""
     b = Builder()
     y = b.batch_norm(b.conv(b.input((1, 96, 2, 2)), 100), fix_gamma=False)
@@ -293,7 +294,8 @@ def test_a_weight_that_is_held_only_packed_comes_back_bit_for_bit(tmp_path, clas
     weight, gamma = (
         next(v for k, v in model.params.items() if k.endswith(e)) for e in ("weight", "gamma")
     )
-    gamma[:3], weight[5, :3], weight[6, 0] = mx.nd.array([0, 1e-39, -3]), 1e-41, -0.0
+    gamma[:3], weight[5, :3], weight[6, 0] = mx.nd.array([0, odd_scale, -3]), 1e-41, -0.0
+    weight[1], weight[2, :9] = weight[1] / (1 + odd_scale), 0
     optimized = model.optimized("onednn_ext", {})[0]
     predictor = Predictor(optimized.save(tmp_path / "model")[0])
     (frozen,) = optimized.params.values()

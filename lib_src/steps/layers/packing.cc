@@ -16,32 +16,26 @@ bool all_finite(const void* weights, i64 count, DType dtype) {
   return !suspect;
 }
 
-// Undoes the packing of float32 panels, one at a time, but for the rounding of their scales.
+// Puts float32 panels back in the order of a layer's weight.
 struct Unpacker {
   std::shared_ptr<const Block> packed;
   Panels panels;
-  std::vector<float> scale;
   i64 depth, taps;
 
-  bool operator()(i64 index, std::vector<float>& values) const {
-    if (index == panels.size()) return false;
-    const Panel& panel = panels[index];
-    values.resize(panel.cols * depth);
-    cpu_kernels().transpose({packed->data() + panel.before * depth, panel.padded, values.data(),
-                             depth, panel.cols, depth, 0, 0});
+  void operator()(float* to) const {
     std::vector<float> by_tap;
-    for (i64 col = 0; col < panel.cols; ++col) {
-      float* const column = values.data() + col * depth;
-      if (taps > 1) by_tap.assign(column, column + depth);
-      for (i64 tap = 0, channels = depth / taps; taps > 1 && tap < taps; ++tap) {
-        for (i64 k = 0; k < channels; ++k) column[k * taps + tap] = by_tap[tap * channels + k];
+    for (i64 index = 0; index < panels.size(); ++index) {
+      const Panel& panel = panels[index];
+      cpu_kernels().transpose({packed->data() + panel.before * depth, panel.padded,
+                               to + panel.col * depth, depth, panel.cols, depth, 0, 0});
+      for (i64 col = 0; taps > 1 && col < panel.cols; ++col) {
+        float* const column = to + (panel.col + col) * depth;
+        by_tap.assign(column, column + depth);
+        for (i64 tap = 0, channels = depth / taps; tap < taps; ++tap) {
+          for (i64 k = 0; k < channels; ++k) column[k * taps + tap] = by_tap[tap * channels + k];
+        }
       }
-      if (scale.empty()) continue;
-      const float divisor = scale[panel.col + col];
-#pragma omp simd
-      for (i64 k = 0; k < depth; ++k) column[k] /= divisor;
     }
-    return true;
   }
 };
 
@@ -124,12 +118,10 @@ PackedPanels::PackedPanels(Builder& builder, const Layer& layer)
     packed[bytes()] = !finite;
   });
   const float* const plain = builder.frozen_data(layer.weight);
-  const i64 count = layer.out_channels * depth;
-  if (plain && builder.request.plain && builder.request.plain->wants(plain, count)) {
-    builder.request.plain->offer(
-        plain, count,
-        Unpacker{builder.block_at(place_), panels,
-                 channel_values(builder, layer.scale, layer.out_channels), depth, layer.taps()});
+  if (plain && builder.request.plain) {
+    builder.request.plain->offer(plain, layer.out_channels, depth,
+                                 channel_values(builder, layer.scale, layer.out_channels),
+                                 Unpacker{builder.block_at(place_), panels, depth, layer.taps()});
   }
 }
 

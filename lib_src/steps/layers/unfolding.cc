@@ -1,6 +1,7 @@
 #include "steps/layers/unfolding.h"
 
 #include <cmath>
+#include <cstring>
 
 namespace sx {
 namespace {
@@ -30,6 +31,9 @@ bool is_whole(const float* weights, i64 count) {
   for (i64 at = 0; at < count; ++at) {
     const float size = std::fabs(weights[at]);
     if (!std::isfinite(size) || (size > 0 && size < 0x1p-32f)) return false;
+    std::uint32_t bits;
+    std::memcpy(&bits, &size, sizeof bits);
+    if (size < 0x1p16f && (bits & 0xff)) return false;  // over 16 digits, as nearly all have
     largest = std::max(largest, size);
     while (size * denominator != std::trunc(size * denominator)) denominator *= 2;
     if (denominator > 1 && largest * denominator >= most) return false;

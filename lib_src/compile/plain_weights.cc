@@ -20,6 +20,9 @@ using Floats = float __attribute__((vector_size(16), aligned(4), may_alias));
 using Bits = u32 __attribute__((vector_size(16), aligned(4), may_alias));
 
 constexpr i64 kLeastCount = 64 << 10;
+// Giving a weight back takes half a millisecond, and so a small model's start would be a fifth
+// longer. This many numbers stay.
+constexpr i64 kAllowance = 2 << 20;
 // A code says what to add to a number's bits, modulo 4: nothing, 1 or -1. The fourth is an
 // exception. Each lane of a vector holds the codes of its 16 numbers of a group.
 constexpr u32 kException = 2;
@@ -123,7 +126,13 @@ void PlainWeights::offer(const float* plain, i64 rows, i64 depth, std::vector<fl
                          Unpack unpack) {
   const i64 count = rows * depth;
   if (count < kLeastCount) return;
-  if (const std::lock_guard<ProcessMutex> lock(mutex_); weights_.count(plain)) return;
+  {
+    const std::lock_guard<ProcessMutex> lock(mutex_);
+    if (weights_.count(plain)) return;
+    i64 kept = count;
+    for (const auto& [address, weight] : weights_) kept += weight.unpack ? 0 : weight.count;
+    if (kept <= kAllowance) return void(weights_[plain].count = count);
+  }
   // The packing ran in this thread's mode, which may round otherwise or take subnormals for zeros.
   const auto is_subnormal = [](float value) {
     const u32 size = ((Bits)Floats{value})[0] & 0x7fffffff;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -44,11 +45,12 @@ def find_files(path: Path, params: Any) -> tuple[Path, Any]:
         return symbol_file, Path(params) if isinstance(params, str) else params
     if path.suffix == ".params" and path.is_file():
         return symbol_file, path
-    prefix = prefix_of(symbol_file)
+    prefix, folder = prefix_of(symbol_file), symbol_file.parent
     found = sorted(
-        each
-        for each in symbol_file.parent.iterdir()
-        if each.suffix == ".params" and prefix in (each.stem, _prefix_of_params(each.name))
+        folder / name
+        for name in os.listdir(folder)
+        if name.startswith(prefix) and name.endswith(".params")
+        if name == f"{prefix}.params" or _prefix_of_params(name) == prefix
     )
     if len(found) > 1:
         raise ValueError(

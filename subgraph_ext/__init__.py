@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from .tools.export import export_onnx
     from .tools.profile import profile
 
-_HOMES = {
+_NAMES_BY_MODULE = {
     "backend": "Backend Strategy Selector Region Calibration Compiled Refusal Option register",
     "graph": "Graph Node Ref Pattern",
     "exporting.regions": "to_onnx onnx_refusal prepare_for_onnx",
@@ -51,7 +51,7 @@ _HOMES = {
     "tools.profile": "profile",
     "tools.check": "check",
 }
-_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 __all__ = list(_MODULE_OF)
 
 

@@ -9,6 +9,7 @@ was stopped goes on where it was. Each host needs a log of its own; shards may s
 import argparse
 import multiprocessing
 import os
+import random
 import sys
 import time
 from collections import Counter
@@ -20,10 +21,26 @@ FAILURES_TO_SHRINK = 3
 PATIENCE = 600  # seconds
 
 
+def onednn_case(seed):
+    """A random choice among the oneDNN backend's options."""
+    pick = random.Random(seed).choice
+    options = {
+        "select": pick(["all", "all", "size"]),
+        "layout": pick(["auto", "auto", "nhwc", "blocked"]),
+        "mode": pick(["graph"] * 9 + ["library"]),
+        "winograd": pick([True, True, True, False]),
+        "threads": pick([0, 1, 3]),
+    }
+    return pick(
+        [("onednn_ext", {**options, "freeze": pick([True, True, False])})] * 7
+        + [("onednn_ext_property", options)]
+    )
+
+
 def graph(seed, shrinks=True):
     from properties import with_rough_samples
 
-    from subgraph_ext.testing.random_graphs import onednn_case, random_model
+    from subgraph_ext.testing.random_graphs import random_model
 
     model = with_rough_samples(random_model(seed), seed) if seed % 3 == 0 else random_model(seed)
     return _judged(model, *onednn_case(seed), seed, None, shrinks)

@@ -14,6 +14,8 @@ import tempfile
 import warnings
 from pathlib import Path
 
+from mxnet_onnx import export_by_mxnet
+
 import subgraph_ext
 from subgraph_ext.api import regions
 from subgraph_ext.checking.errors import relative_error
@@ -71,7 +73,7 @@ def survey(name, folder):
     samples = {key: each.asnumpy() for key, each in model.samples.items()}
 
     def by_mxnet():
-        rivals.export_onnx(model, folder / "theirs.onnx")
+        export_by_mxnet(model, folder / "theirs.onnx")
         results = rivals.onnxruntime(folder / "theirs.onnx", samples, 1)()
         # It does not keep the order of the outputs.
         return [min(results, key=lambda each: relative_error(each, own)) for own in expected]

@@ -26,7 +26,4 @@ def with_draws_as_inputs(model: Model) -> Model:
     graph.outputs = [Ref(Node("_copy", names.claim("output"), [ref])) for ref in graph.outputs]
     graph.refresh()
     given = {node.name: runtime.to_ndarray(value) for node, value in zip(inputs.values(), values)}
-    kept = {node.name for node in graph.variables}
-    samples = {name: each for name, each in {**model.samples, **given}.items() if name in kept}
-    params = {name: each for name, each in model.params.items() if name in kept}
-    return Model(runtime.to_symbol(graph), params, list(samples), samples)
+    return reference.model_of(graph, model.params, {**model.samples, **given})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -42,6 +42,13 @@ def separable_graph(model: Model) -> Graph:
         if not node.inputs and not node.is_variable and node.shape and "shape" in node.attrs:
             node.attrs["shape"] = str(node.shape)
     return graph
+
+
+def model_of(graph: Graph, params: Mapping[str, Any], samples: Mapping[str, Any]) -> Model:
+    """With those of the arrays that the graph reads."""
+    used = {node.name for node in graph.variables}
+    params, samples = ({x: some[x] for x in some if x in used} for some in (params, samples))
+    return Model(runtime.to_symbol(graph), params, list(samples), samples)
 
 
 def _unwatched(node: Node, operator: Operator, inputs: list[Any]) -> list[Any]:
@@ -133,9 +140,8 @@ def _has_float64(node: Node) -> bool:
     if node.op == "Deconvolution":  # these are wrong in 1.9 outside oneDNN, so in float64
         is_dilated = np.any(np.greater(node.attr("dilate", 1), 1))
         return not (is_dilated or np.any(node.attr("target_shape", 0)))
-    if SUPPRESSES.fullmatch(
-        node.op
-    ):  # one other decision moves, and so would hide, every later row
+    # One other decision would move, and so hide, every later row.
+    if SUPPRESSES.fullmatch(node.op):
         return False
     # Fused and quantized operators assume their types, and a sampler would draw other numbers.
     is_fused = node.holds_subgraph and node.op not in _LOOPS

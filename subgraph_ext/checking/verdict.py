@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..api.model import Model
+from ..api.regions import stated_tolerance
+from ..host import runtime
 from . import reference, ties
 from .errors import (
     TOLERANCE,
@@ -31,6 +33,10 @@ class Verdict:
     float64: dict[str, float] | None = None  # how far each is from it, where it decided
     decibels: list[float] = field(default_factory=list)  # each output's signal to noise
     agreement: list[float | None] = field(default_factory=list)
+
+
+def allowed_error(optimized: Model) -> float:
+    return max(TOLERANCE, stated_tolerance(runtime.to_graph(optimized.symbol)) or 0)
 
 
 def answer(model: Model) -> list[np.ndarray]:

@@ -9,20 +9,24 @@ from unittest import SkipTest
 
 import numpy as np
 
-from ..api import regions
 from ..api.model import Model, as_model
-from ..backend import PROPERTY_SUFFIX, Backend, register
+from ..backend import PROPERTY_SUFFIX, Backend, owner_name, register
+from ..checking.errors import TOLERANCE, largest_error
+from ..checking.verdict import allowed_error, answer, plain_answer
 from ..host import runtime
-from ..tools.check import TOLERANCE, allowed_error, compare, error_of, largest_error
+from ..partition import regions
+from ..tools.check import compare
 from .hard_graphs import HARD_GRAPHS, hard_graph
 from .random_graphs import assert_right, random_model
 
 
 def _operators_taken(model: Model) -> set[str]:
-    nodes = regions.walk(runtime.to_graph(model.symbol))
-    return {
-        member.op for node in nodes if regions.backend_of(node) for member in regions.members(node)
-    }
+    compiled = filter(owner_name, regions.walk(runtime.to_graph(model.symbol)))
+    return {member.op for node in compiled for member in regions.members(node)}
+
+
+def _assert_close(model: Model, optimized: Model) -> None:
+    assert largest_error(answer(optimized), plain_answer(model)) <= allowed_error(optimized)
 
 
 def assert_matches(
@@ -64,15 +68,15 @@ class Conformance:
     def _optimized(self, model: Model, **options: Any) -> Model:
         return model.optimized(self._name(), {**self.options, **options})[0]
 
+    def _verdict(self, model: Model, seed: int = 0, suffix: str = "") -> str:
+        return assert_right(model, self._name() + suffix, self.options, seed)
+
     def _subject(self) -> tuple[Model, Model]:
         """A model of which the backend takes something, before and after."""
         for seed in range(10 * self.graphs):
             model = random_model(seed)
             optimized = self._optimized(model)
-            if (
-                _operators_taken(optimized)
-                and assert_right(model, self._name(), self.options, seed) == "right"
-            ):
+            if _operators_taken(optimized) and self._verdict(model, seed) == "right":
                 return model, optimized
         raise AssertionError(
             "NOTHING TAKEN: the backend took no node of any random graph; test it with "
@@ -84,42 +88,34 @@ class Conformance:
 
     def test_hard_graph(self, hard: str) -> None:
         model = hard_graph(hard)
-        assert assert_right(model, self._name(), self.options) == "right"
+        assert self._verdict(model) == "right"
         optimized = self._optimized(model)
         if optimized.refusal:
             raise SkipTest(f"nothing to test: {optimized.refusal}")
-        after = optimized.symbol.list_inputs()
-        before = model.symbol.list_inputs()
-        assert [name for name in after if name in before] == [
-            name for name in before if name in after
-        ]
+        before, after = model.symbol.list_inputs(), optimized.symbol.list_inputs()
+        assert [x for x in after if x in before] == [x for x in before if x in after]
         assert set(model.inputs) <= set(after), "an input was frozen"
 
     def test_random_graphs(self) -> None:
         self._subject()
-        verdicts = [
-            assert_right(random_model(seed), self._name(), self.options, seed)
-            for seed in range(self.graphs)
-        ]
+        verdicts = [self._verdict(random_model(seed), seed) for seed in range(self.graphs)]
         assert verdicts.count("right") > self.graphs * 0.8
 
     def test_as_the_hosts_property(self) -> None:
         model, _ = self._subject()
-        assert assert_right(model, self._name() + PROPERTY_SUFFIX, self.options) == "right"
+        assert self._verdict(model, suffix=PROPERTY_SUFFIX) == "right"
 
     def test_optimizing_twice(self) -> None:
         model, optimized = self._subject()
         twice = self._optimized(optimized)
         names = [node.name for node in runtime.to_graph(twice.symbol).nodes]
         assert len(names) == len(set(names))
-        assert error_of(model, twice) <= allowed_error(twice)
+        _assert_close(model, twice)
 
     def test_saved_and_loaded(self, tmp_path: Path) -> None:
         model, optimized = self._subject()
         optimized.save(tmp_path / "model")
-        assert error_of(model, as_model(tmp_path / "model", [model.samples])) <= allowed_error(
-            optimized
-        )
+        _assert_close(model, as_model(tmp_path / "model", [model.samples]))
 
     def test_the_original_is_left_alone(self) -> None:
         model, _ = self._subject()
@@ -142,4 +138,4 @@ class Conformance:
             if live.params.get(name) is array:
                 model.params[name] *= 1.5
         assert not np.allclose(live.run()[0], before[0])
-        assert error_of(model, live) <= allowed_error(live)
+        _assert_close(model, live)

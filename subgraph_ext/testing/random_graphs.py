@@ -1,13 +1,9 @@
-"""Seeded random models, a differential test of a backend on them, and shrinking of failures.
-
-python -m subgraph_ext.testing.random_graphs FIRST_SEED COUNT
-"""
+"""Seeded random models, a differential test of a backend on them, and shrinking of failures."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,23 +14,16 @@ import numpy as np
 from ..api.model import Model
 from ..checking.conditioning import is_ill_conditioned
 from ..checking.errors import TOLERANCE
-from ..checking.verdict import judge_outputs
-from ..graph import Graph, Node, Ref
+from ..checking.reference import model_of
+from ..checking.verdict import allowed_error, judge_outputs
+from ..graph import Node, Ref
 from ..host import inference, runtime
-from ..tools.check import allowed_error
 from . import detection_recipes, index_recipes, recurrent_recipes  # noqa: F401  (add to RECIPES)
 from .builder import Builder
 from .recipes import CHANNELS, RECIPES, Shape, foreign
 
 _MAX_ELEMENTS = 60_000
-_COMMON = (
-    "common_convolution",
-    "common_convolution",
-    "batch_norm",
-    "activation",
-    "arithmetic",
-    "joining",
-)
+_COMMON = (*["common_convolution"] * 2, "batch_norm", "activation", "arithmetic", "joining")
 
 
 def _random_shape(b: Builder) -> Shape:
@@ -46,14 +35,9 @@ def _random_shape(b: Builder) -> Shape:
 def _try(b: Builder, recipe: Callable[..., Any], x: Any, shape: Shape) -> Any:
     with contextlib.suppress(mx.MXNetError, IndexError, MemoryError):
         y = recipe(b, x, shape)
-        if (
-            y is not None
-            and len(new := b.shape(y)) <= 5
-            and 0 < math.prod(new) <= _MAX_ELEMENTS
-            and min(new) > 0
-        ):
-            if "reshape" in y.name and math.prod(new) != math.prod(shape):
-                return None
+        new = (0,) if y is None else b.shape(y)
+        fits = len(new) <= 5 and min(new) > 0 and math.prod(new) <= _MAX_ELEMENTS
+        if fits and ("reshape" not in y.name or math.prod(new) == math.prod(shape)):
             b.tensors.append((y, new))
             return y
     return None
@@ -73,12 +57,8 @@ def random_model(seed: int) -> Model:
     b = Builder(seed)
     shape = _random_shape(b)
     b.tensors.append((b.input(shape), shape))
-    recipes = [
-        *RECIPES.values(),
-        foreign,
-        foreign,
-        *(RECIPES[name] for name in _COMMON * b.pick(1, 12)),
-    ]
+    common = (RECIPES[name] for name in _COMMON * b.pick(1, 12))
+    recipes = [*RECIPES.values(), foreign, foreign, *common]
     size = b.between(3, 12)
     while len(b.tensors) < size:
         _try(b, b.pick(*recipes), *(b.tensors[-1] if b.between(0, 2) else b.pick(*b.tensors)))
@@ -165,14 +145,6 @@ def _trial(model: Model, backend: str, options: Mapping[str, Any], others: Seque
     return overall
 
 
-def _part(model: Model, graph: Graph, samples: Mapping[str, Any]) -> Model:
-    graph.attrs = runtime.to_graph(model.symbol).attrs
-    used = {node.name for node in graph.variables}
-    samples = {name: array for name, array in samples.items() if name in used}
-    params = {name: array for name, array in model.params.items() if name in used}
-    return Model(runtime.to_symbol(graph), params, list(samples), samples)
-
-
 def shrink(model: Model, fails: Callable[[Model], bool]) -> Model:
     """Ends the model at an earlier node, or starts it at a later one, for as long as it fails."""
     count = len(runtime.to_graph(model.symbol).nodes)
@@ -183,14 +155,15 @@ def shrink(model: Model, fails: Callable[[Model], bool]) -> Model:
             continue
         samples = dict(model.samples)
         if index < count:
-            graph = Graph([node])
+            graph.outputs = [Ref(node)]
+            graph.refresh()
         elif Ref(node) not in graph.outputs and graph.readers(node):
             name = f"{node.name}_value"
             samples[name] = runtime.run_unfused(
                 runtime.to_symbol(graph, [Ref(node)]), model.arrays
             )[0]
             graph.replace({node: Node("null", name)})
-        smaller = _part(model, graph, samples)
+        smaller = model_of(graph, model.params, samples)
         if len(graph.nodes) < count and smaller.samples and fails(smaller):
             return shrink(smaller, fails)
     return model
@@ -241,19 +214,3 @@ def assert_right(
         raise AssertionError(heading)
     smallest = shrink(next(filter(fails, others or []), model), fails)
     raise AssertionError(f"{heading}\n{describe(smallest)}")
-
-
-def onednn_case(seed: int) -> tuple[str, dict[str, Any]]:
-    """A random choice among the oneDNN backend's options."""
-    pick = random.Random(seed).choice
-    options = {
-        "select": pick(["all", "all", "size"]),
-        "layout": pick(["auto", "auto", "nhwc", "blocked"]),
-        "mode": pick(["graph"] * 9 + ["library"]),
-        "winograd": pick([True, True, True, False]),
-        "threads": pick([0, 1, 3]),
-    }
-    return pick(
-        [("onednn_ext", {**options, "freeze": pick([True, True, False])})] * 7
-        + [("onednn_ext_property", options)]
-    )

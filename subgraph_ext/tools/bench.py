@@ -13,100 +13,66 @@ import runpy
 import statistics
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from .. import native
 from ..api.model import Model, as_model
 from ..checking.errors import TOLERANCE, largest_error
+from ..host.inference import last_line
 from ..options import parse_pairs
 from . import rivals
 from .report import Report, table
 
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_ROW = "{ms:.2f} {least:.2f}-{most:.2f} {ratio:.2f} {compile_seconds:.2f} {peak_mb:.0f} {error:.0e}"
 _ROUND_SECONDS = 0.25
 _SETTLE_SECONDS = 0.1  # idle threads spin for a while before they sleep
-
-
-def _start(
-    runner: str,
-    folder: Path,
-    threads: int,
-    backend: str,
-    options: dict[str, Any],
-    plugins: Sequence[str],
-) -> tuple[rivals.Run, float]:
-    """The function, and when compiling began."""
-    with np.load(folder / "samples.npz") as archive:
-        samples = dict(archive)
-    if runner in rivals.THROUGH_ONNX:
-        began = time.perf_counter()
-        return getattr(rivals, runner)(folder / "model.onnx", samples, threads), began
-    for plugin in plugins:
-        runpy.run_path(plugin)
-    model = as_model(folder / "model", [samples])
-    began = time.perf_counter()
-    if runner in rivals.IN_MXNET:
-        return rivals.in_mxnet(model, runner), began
-    return rivals.ours(model, backend, {**options, **parse_pairs(runner.split(":")[1:])}), began
+_run: rivals.Run  # in a runner's own process
 
 
 def _memory(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def _serve(pipe: Any, runner: str, *arguments: Any) -> None:
-    try:
-        before = _memory("VmRSS")
-        run, began = _start(runner, *arguments)
-        pipe.send((run(), time.perf_counter() - began, getattr(run, "tolerance", TOLERANCE)))
-        while pipe.recv():
-            run()
-            times: list[float] = []
-            end = time.perf_counter() + _ROUND_SECONDS
-            while len(times) < 2 or time.perf_counter() < end:
-                start = time.perf_counter()
-                run()
-                times.append(time.perf_counter() - start)
-            pipe.send(statistics.median(times))
-        pipe.send(_memory("VmHWM") - before)
-    except Exception as error:
-        pipe.send(RuntimeError(str(error).strip().splitlines()[-1][:200]))
+def _start(
+    runner: str, folder: Path, threads: int, backend: str, options: dict[str, Any]
+) -> tuple[list[np.ndarray], float, float]:
+    """The first outputs, the seconds until then, and the error that they may have."""
+    global _run
+    with np.load(folder / "samples.npz") as archive:
+        samples = dict(archive)
+    model = None if runner in rivals.THROUGH_ONNX else as_model(folder / "model", [samples])
+    began = time.perf_counter()
+    if model is None:
+        _run = getattr(rivals, runner)(folder / "model.onnx", samples, threads)
+    elif runner in rivals.IN_MXNET:
+        _run = rivals.in_mxnet(model, runner)
+    else:
+        _run = rivals.ours(model, backend, {**options, **parse_pairs(runner.split(":")[1:])})
+    return _run(), time.perf_counter() - began, getattr(_run, "tolerance", TOLERANCE)
 
 
-class _Worker:
-    def __init__(self, runner: str, folder: Path, threads: int, *arguments: Any) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.pipe, other_end = context.Pipe()
-        self.process = context.Process(
-            target=_serve, args=(other_end, runner, folder, threads, *arguments), daemon=True
-        )
-        saved = dict(os.environ)
-        os.environ.update(OMP_NUM_THREADS=str(threads), OPENBLAS_NUM_THREADS=str(threads))
-        os.environ.pop("MXNET_SUBGRAPH_BACKEND", None)
-        try:
-            self.process.start()
-        finally:
-            os.environ.clear()
-            os.environ.update(saved)
-        other_end.close()
-
-    def ask(self, request: bool | None = None) -> Any:
-        if request is not None:
-            self.pipe.send(request)
-        try:
-            reply = self.pipe.recv()
-        except EOFError:
-            reply = RuntimeError("its process died")
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
+def _round() -> float:
+    """The median milliseconds."""
+    time.sleep(_SETTLE_SECONDS)
+    _run()
+    ticks = [time.perf_counter()]
+    while len(ticks) < 3 or ticks[-1] < ticks[0] + _ROUND_SECONDS:
+        _run()
+        ticks.append(time.perf_counter())
+    return 1e3 * float(np.median(np.diff(ticks)))
 
 
-def default_runners() -> list[str]:
-    return ["ours", *rivals.IN_MXNET, *rivals.installed()]
+def _run_plugins(plugins: Sequence[str]) -> None:
+    for plugin in plugins:
+        runpy.run_path(plugin)
 
 
 def bench(
@@ -117,8 +83,10 @@ def bench(
     threads: int | None = None,
     rounds: int = 7,
     plugins: Sequence[str] = (),
+    export: Callable[[Model, Path], None] = rivals.export_onnx,
 ) -> Report:
     """A runner is a rival's name, "ours", or "ours:OPTION=VALUE". The first is the yardstick."""
+    runners = runners or ["ours", *rivals.IN_MXNET, *rivals.installed()]
     known = (*rivals.IN_MXNET, *rivals.THROUGH_ONNX, "ours")
     if unknown := [runner for runner in runners if runner.split(":")[0] not in known]:
         raise ValueError(f"there is no runner '{unknown[0]}'; there are: {', '.join(known)}")
@@ -126,44 +94,39 @@ def bench(
         raise ValueError("rounds and threads must be at least 1")
     threads = threads or native.describe()["threads"]
     expected = model.reference()
-    results: dict[str, dict[str, Any]] = {runner: {} for runner in runners}
-    workers: dict[str, _Worker] = {}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    results: dict[str, dict[str, Any]] = {}
+    workers = {}
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         model.save(folder / "model")
         samples: dict[str, Any] = {key: each.asnumpy() for key, each in model.samples.items()}
         np.savez(folder / "samples.npz", **samples)
-        try:
-            for runner in runners:
-                try:
-                    if runner in rivals.THROUGH_ONNX and not (folder / "model.onnx").exists():
-                        rivals.export_onnx(model, folder / "model.onnx")
-                    worker = _Worker(runner, folder, threads, backend, dict(options), plugins)
-                    outputs, seconds, tolerance = worker.ask()
-                except Exception as error:
-                    if runner == runners[0]:
-                        raise
-                    results[runner]["failed"] = (str(error).strip() or repr(error)).splitlines()[
-                        -1
-                    ][:200]
-                    continue
-                workers[runner] = worker
-                results[runner].update(
-                    error=largest_error(outputs, expected),
-                    tolerance=tolerance,
-                    compile_seconds=seconds,
-                    rounds=[],
-                )
-            for _ in range(rounds):
-                for runner, worker in workers.items():
-                    time.sleep(_SETTLE_SECONDS)
-                    results[runner]["rounds"].append(worker.ask(True) * 1e3)
-            for runner, worker in workers.items():
-                results[runner]["peak_mb"] = worker.ask(False)
-        finally:
-            for worker in workers.values():
-                worker.process.kill()
-                worker.process.join()
+        for runner in runners:
+            worker = stack.enter_context(
+                ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+            )
+            try:
+                if runner in rivals.THROUGH_ONNX and not (folder / "model.onnx").exists():
+                    export(model, folder / "model.onnx")
+                with mock.patch.dict(os.environ, dict.fromkeys(_THREAD_VARIABLES, str(threads))):
+                    os.environ.pop("MXNET_SUBGRAPH_BACKEND", None)
+                    before = worker.submit(_memory, "VmRSS").result()  # this starts the process
+                worker.submit(_run_plugins, plugins).result()
+                started = worker.submit(_start, runner, folder, threads, backend, dict(options))
+                outputs, seconds, tolerance = started.result()
+            except Exception as error:
+                if runner == runners[0]:
+                    raise RuntimeError(last_line(error)) from None
+                results[runner] = {"failed": last_line(error)[:200]}
+                continue
+            workers[runner] = worker, before
+            results[runner] = {"error": largest_error(outputs, expected), "tolerance": tolerance}
+            results[runner].update(compile_seconds=seconds, rounds=[])
+        for _ in range(rounds):
+            for runner, (worker, _) in workers.items():
+                results[runner]["rounds"].append(worker.submit(_round).result())
+        for runner, (worker, before) in workers.items():
+            results[runner]["peak_mb"] = worker.submit(_memory, "VmHWM").result() - before
     return _summary(results, threads)
 
 
@@ -178,20 +141,10 @@ def _summary(results: dict[str, dict[str, Any]], threads: int) -> Report:
         result["ms"] = statistics.median(times)
         result["ratio"] = statistics.median(own / other for own, other in zip(times, yardstick))
         result["agrees"] = result["error"] <= result["tolerance"]
-        rows.append(
-            (
-                runner,
-                f"{result['ms']:.2f}",
-                f"{min(times):.2f}-{max(times):.2f}",
-                f"{result['ratio']:.2f}",
-                f"{result['compile_seconds']:.2f}",
-                f"{result['peak_mb']:.0f}",
-                f"{result['error']:.0e}" + ("" if result["agrees"] else " DIFFERS"),
-            )
-        )
+        cells = _ROW.format(least=min(times), most=max(times), **result).split()
+        rows.append([runner, *cells[:-1], cells[-1] + ("" if result["agrees"] else " DIFFERS")])
     if not all(result.get("agrees", True) for result in results.values()):
         notes.append("an error here makes no allowance for near-ties or samplers, as `check` does")
     header = (f"{threads} threads", "ms", "spread", "ratio", "compile s", "peak MB", "error")
-    return Report(
-        {"threads": threads, "runners": results}, "\n".join([table(header, rows), *notes])
-    )
+    text = "\n".join([table(header, rows), *notes])
+    return Report({"threads": threads, "runners": results}, text)

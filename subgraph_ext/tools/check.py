@@ -2,34 +2,25 @@
 
 from __future__ import annotations
 
-import bisect
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..api import regions
 from ..api.model import Model, as_model
 from ..api.optimize import DEFAULT_BACKEND
 from ..api.outputs import Choice
+from ..backend import owner_name
 from ..checking import nans, reference
-from ..checking.errors import TOLERANCE, largest_error, relative_error
-from ..checking.verdict import Verdict, answer, judge, plain_answer
+from ..checking.errors import TOLERANCE
+from ..checking.verdict import Verdict, allowed_error, judge
 from ..graph import Graph, Node
 from ..host import runtime
 from ..host.libraries import names
+from ..partition import regions
+from ..sparing import first_true
 from .report import Report, some
-
-__all__ = ["TOLERANCE", "check", "compare", "error_of", "largest_error", "relative_error"]
-
-
-def error_of(model: Model, optimized: Model) -> float:
-    return largest_error(answer(optimized), plain_answer(model))
-
-
-def allowed_error(optimized: Model) -> float:
-    return max(TOLERANCE, regions.stated_tolerance(runtime.to_graph(optimized.symbol)) or 0)
 
 
 def require_tolerance(tolerance: Any) -> None:
@@ -53,14 +44,11 @@ def check(
 
     Without `tolerance`, the limit is 1e-4, or what the backend states for its regions.
     """
-    return check_model(
-        as_model(model, samples, params, inputs, outputs), backend, options, tolerance
-    )
+    source = as_model(model, samples, params, inputs, outputs)
+    return check_model(source, backend, options, tolerance)
 
 
-def check_model(
-    source: Model, backend: str, options: Mapping[str, Any], tolerance: float | None = None
-) -> Report:
+def check_model(source: Model, backend: str, options: Mapping[str, Any], tolerance: Any) -> Report:
     require_tolerance(tolerance)
     if not source.samples:
         raise ValueError("check needs sample inputs")
@@ -71,42 +59,19 @@ def check_model(
     return compare(source, source.optimized(backend, options)[0], backend, options, tolerance)
 
 
-class _Trial:
-    """A backend with its options, to be tried on a model and on its parts."""
+def _first_wrong(model: Model, is_right: Callable[[Model], bool]) -> Node | None:
+    """Bisects over the graph's first so many nodes, with all that later ones read as outputs."""
+    graph = reference.separable_graph(model)
+    nodes = [node for node in graph.nodes if not node.is_variable]
 
-    def __init__(self, backend: str, options: Mapping[str, Any], tolerance: float) -> None:
-        self._backend, self._options, self._tolerance = backend, options, tolerance
+    def is_wrong(last: int) -> bool:
+        kept = set(nodes[: last + 1])
+        later = [ref for node in nodes[last + 1 :] for ref in node.inputs]
+        part = Graph(ref for ref in dict.fromkeys([*later, *graph.outputs]) if ref.node in kept)
+        # MXNet cannot run a graph without inputs.
+        return bool(part.variables) and not is_right(replace(model, symbol=runtime.to_symbol(part)))
 
-    def _optimize(self, model: Model) -> Model:
-        return model.optimized(self._backend, self._options)[0]
-
-    def verdict(self, model: Model, optimized: Model | None = None) -> Verdict:
-        return judge(model, optimized or self._optimize(model), self._optimize, self._tolerance)
-
-    def cure(self, model: Model) -> dict[str, Any] | None:
-        """The backend's options for exactness, if they make the model right."""
-        authors = names.python_backends(self._backend)
-        exact = {key: value for each in authors for key, value in each.exact_options.items()}
-        careful = _Trial(self._backend, {**self._options, **exact}, self._tolerance)
-        return exact if exact and careful.verdict(model).ok else None
-
-    def first_wrong(self, model: Model) -> Node | None:
-        """Bisects over the graph's first so many nodes, with all that later ones read as outputs."""
-        graph = reference.separable_graph(model)
-        nodes = [node for node in graph.nodes if not node.is_variable]
-        verdict = self.verdict
-
-        class IsWrong:
-            def __getitem__(self, last: int) -> bool:
-                kept = set(nodes[: last + 1])
-                later = [ref for node in nodes[last + 1 :] for ref in node.inputs]
-                part = Graph(r for r in dict.fromkeys([*later, *graph.outputs]) if r.node in kept)
-                if not part.variables:
-                    return False  # MXNet cannot run a graph without inputs
-                return not verdict(replace(model, symbol=runtime.to_symbol(part))).ok
-
-        is_wrong: Any = IsWrong()
-        return nodes[bisect.bisect_left(is_wrong, True, 0, len(nodes) - 1)] if nodes else None
+    return nodes[first_true(is_wrong, 0, len(nodes) - 1)] if nodes else None
 
 
 def compare(
@@ -120,16 +85,22 @@ def compare(
         options = {**options, "samplers": "mxnet"}  # only the same draws can be compared
         optimized, _ = source.optimized(backend, options)
     stated = allowed_error(optimized)
-    tolerance = stated if tolerance is None else tolerance
-    trial = _Trial(backend, options, tolerance)
-    verdict = trial.verdict(source, optimized)
+    limit = stated if tolerance is None else tolerance
+
+    def judged(model: Model, result: Model | None = None, **more: Any) -> Verdict:
+        def optimize(part: Model) -> Model:
+            return part.optimized(backend, {**options, **more})[0]
+
+        return judge(model, result or optimize(model), optimize, limit)
+
+    verdict = judged(source, optimized)
     nodes = regions.walk(runtime.to_graph(optimized.symbol))
-    taken = sum(len(regions.members(node)) for node in nodes if regions.backend_of(node))
+    taken = sum(len(regions.members(node)) for node in nodes if owner_name(node))
     data: dict[str, Any] = {
         "taken": taken,
         "ok": verdict.ok,
         "error": verdict.error,
-        "tolerance": tolerance,
+        "tolerance": limit,
         "signal_to_noise": verdict.decibels,
         "agreement": verdict.agreement,
         "near_ties": verdict.near_ties,
@@ -141,7 +112,7 @@ def compare(
     lines = [
         *([] if taken else _nothing_taken(optimized, backend)),
         f"{'' if verdict.ok else 'MISMATCH: '}largest error {verdict.error:.1e}, relative to each "
-        f"output's largest value (limit {tolerance:.2g})",
+        f"output's largest value (limit {limit:.2g})",
         *(_closeness(verdict) if stated > TOLERANCE else ()),
         *_allowances(verdict),
     ]
@@ -149,10 +120,12 @@ def compare(
         data["bad_weights"], cause = nans.find_cause(source, verdict.is_finite)
         lines += [cause] if cause else []
     if not verdict.ok:
-        if node := trial.first_wrong(source):
+        if node := _first_wrong(source, lambda part: judged(part).ok):
             data["first_wrong_node"] = node.name
             lines.append(f"the first wrong node is '{node.name}' ({node.op})")
-        if cure := trial.cure(source):
+        authors = names.python_backends(backend)
+        cure = {key: value for each in authors for key, value in each.exact_options.items()}
+        if cure and judged(source, **cure).ok:
             data["cured_by"] = cure
             spelt = " and ".join(f"{name}={value}" for name, value in cure.items())
             lines.append(f"the option {spelt} cures it")

@@ -5,65 +5,67 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import runpy
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from .. import __version__
 from ..deploy import cli as deploy
 from ..settings import BACKEND, HOST_BACKENDS, OWN_BACKEND
 
-_COMMANDS = {
-    "demo": "optimize a built-in model and show what happened",
-    "run": "run a Python script under a backend, and show what became of its models",
-    "optimize": "write an optimized model, after checking it against the original",
-    "export": "write a model as an ONNX file, after checking that in ONNX Runtime",
-    "explain": "show regions, fusions, frozen parameters, and why nodes were left",
-    "draw": "draw the graph, coloured by region, as SVG",
-    "profile": "time each step",
-    "check": "compare with MXNet, and find the first wrong node",
-    "bench": "time MXNet, this backend and other runtimes in turn",
-    **deploy.COMMANDS,
-    "doctor": "show the host, the CPU and the loaded libraries",
+# A flag's help, and what it takes. One that takes nothing is a switch.
+_FLAGS = {
+    "--params": ("the params file, if it is not the one beside the symbol", "FILE"),
+    "--input": ("a sample: a shape such as 1,3,224,224, a .npy file or a photograph", "[NAME=]X"),
+    "--outputs": ("end the model at these nodes, or keep these outputs", "NAME|POSITION,..."),
+    "--calibration": (".npy files, each a batch, photographs, or a folder of them", "[NAME=]PATH"),
+    "--backend": ("a name, or several with commas", "NAME"),
+    "--option": ("an option of the backend", "NAME=VALUE"),
+    "--plugin": ("run this first, to register a backend or an operator", "FILE.py"),
+    "--tolerance": ("the error allowed: 1e-4 of an output's largest value, or int8's", "ERROR"),
+    "--force": ("write despite a mismatch, and over the source or files that others need", ""),
+    "--json": ("print JSON in place of text", ""),
+    "--runners": ("of ours[:NAME=VALUE] eager hybridized fused onnxruntime openvino ncnn", "A,B"),
+    "--threads": ("for each runner", "N"),
+    "--rounds": ("turns that each runner takes (%(default)s)", "N"),
+    "--check": ("compare each model's first calls with plain MXNet, and time both", ""),
+    "--hybridize": ("hybridize the blocks that allow it", ""),
 }
+_SHORT = {"--input": ["-i"], "--backend": ["-b"], "--option": ["-o"]}
+_SETTINGS: dict[str, Any] = {
+    **{
+        flag: {"action": "append", "default": []}
+        for flag in ("--input", "--outputs", "--option", "--plugin")
+    },
+    "--calibration": {"action": "extend", "nargs": "+", "default": []},
+    "--backend": {"default": OWN_BACKEND},
+    "--tolerance": {"type": float},
+    "--threads": {"type": int},
+    "--rounds": {"type": int, "default": 7},
+}
+_MODEL, _BACKEND = "--params --input --outputs", "--backend --option --plugin"
+_BOTH = f"{_MODEL} --calibration {_BACKEND}"
+_WRITER = "--json --tolerance --force"
+_COMMANDS = {
+    "demo": ("optimize a built-in model and show what happened", f"{_BOTH} --tolerance"),
+    "run": ("run a Python script under a backend, and report", f"{_BACKEND} --check --hybridize"),
+    "optimize": ("write an optimized model, after checking it", f"{_BOTH} {_WRITER}"),
+    "export": ("write an ONNX file, after checking it in ONNX Runtime", f"{_MODEL} {_WRITER}"),
+    "explain": (
+        "show regions, fusions, frozen weights, and why nodes were left",
+        f"{_BOTH} --json",
+    ),
+    "draw": ("draw the graph, coloured by region, as SVG", _BOTH),
+    "profile": ("time each step", f"{_BOTH} --json"),
+    "check": ("compare with MXNet, and find the first wrong node", f"{_BOTH} --json --tolerance"),
+    "bench": ("time us and other runtimes in turn", f"{_BOTH} --json --runners --threads --rounds"),
+    **{name: (summary, "--plugin") for name, summary in deploy.COMMANDS.items()},
+    "doctor": ("show the host, the CPU and the loaded libraries", "--json"),
+}
+_TRACEBACK = ("Traceback", "  File", "  [bt]")  # MXNet puts one into its messages
 _WRITTEN = {"optimize": "the new model's prefix", "export": "the ONNX file", "draw": "the SVG file"}
-
-
-def _add_backend(add: Callable[..., object], default: str = OWN_BACKEND) -> None:
-    add("-b", "--backend", default=default, help="a name, or several with commas")
-    add(
-        "-o",
-        "--option",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="an option of the backend",
-    )
-    _add_plugin(add)
-
-
-def _add_plugin(add: Callable[..., object]) -> None:
-    add(
-        "--plugin",
-        action="append",
-        default=[],
-        metavar="FILE.py",
-        help="run this first, to register a backend or an operator",
-    )
-
-
-def _add_script(add: Callable[..., object]) -> None:
-    inherited = os.environ.get(BACKEND, "").strip()
-    _add_backend(add, OWN_BACKEND if inherited in ("", *HOST_BACKENDS) else inherited)
-    add(
-        "--check",
-        action="store_true",
-        help="compare each model's first calls with plain MXNet, and time both",
-    )
-    add("--hybridize", action="store_true", help="hybridize the blocks that allow it")
-    add("-m", dest="module", action="store_true", help="the script is a module, as in python -m")
-    add("script", nargs=argparse.REMAINDER, help="the script and its own arguments")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -71,86 +73,36 @@ def _parser() -> argparse.ArgumentParser:
         "subgraph-ext", description="Optimize and inspect MXNet models."
     )
     parser.add_argument("--version", action="version", version=__version__)
+    parser.set_defaults(plugin=[], option=[], calibration=[], tolerance=None, json=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
-        # argparse would stop at a script's own flag, such as --h, that abbreviates two of ours.
-        command = commands.add_parser(
-            name, help=summary, description=summary, allow_abbrev=name != "run"
-        )
+    for name, (summary, flags) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
         add = command.add_argument
+        for flag in flags.split():
+            text, takes = _FLAGS[flag]
+            settings = {"metavar": takes} if takes else {"action": "store_true"}
+            add(*_SHORT.get(flag, ()), flag, help=text, **settings | _SETTINGS.get(flag, {}))
         if name == "run":
-            _add_script(add)
-            continue
-        if name in deploy.COMMANDS:
+            # argparse would stop at a script's own flag, such as --h, that abbreviates two of ours.
+            command.allow_abbrev = False
+            if (inherited := os.environ.get(BACKEND, "").strip()) not in ("", *HOST_BACKENDS):
+                command.set_defaults(backend=inherited)
+            add("-m", dest="module", action="store_true", help="it is a module, as in python -m")
+            add("script", nargs=argparse.REMAINDER, help="the script and its own arguments")
+        elif name in deploy.COMMANDS:
             deploy.add_flags(name, command)
-            _add_plugin(add)
-            continue
-        if name not in ("draw", "demo"):
-            add("--json", action="store_true", help="print JSON in place of text")
-        if name == "doctor":
-            continue
-        model = "a saved model's prefix or symbol file, or zoo:NAME for one with random weights"
-        add("model", help=model, nargs="?" if name == "demo" else None, default="zoo:resnet18_v1")
+        elif name != "doctor":
+            model = "a saved model's prefix or symbol file, or zoo:NAME for one with random weights"
+            add(
+                "model",
+                help=model,
+                nargs="?" if name == "demo" else None,
+                default="zoo:resnet18_v1",
+            )
         if name in _WRITTEN:
             add("output", help=f"{_WRITTEN[name]}, or a folder")
-        add(
-            "--params",
-            metavar="FILE",
-            help="the params file, if it is not the one beside the symbol",
-        )
-        add(
-            "-i",
-            "--input",
-            action="append",
-            default=[],
-            metavar="NAME=SHAPE|FILE.npy",
-            help="a sample input: random values of a shape such as 1,3,224,224, a saved array or a photograph",
-        )
-        add(
-            "--outputs",
-            action="append",
-            default=[],
-            metavar="NAME,...",
-            help="end the model at these nodes, or keep the outputs of these names or positions",
-        )
-        if name == "export":
-            add(
-                "--tolerance",
-                type=float,
-                help="the error allowed: 1e-4, or more if it is quantized",
-            )
-            add("--force", action="store_true", help="write despite a mismatch")
-            continue
-        add(
-            "--calibration",
-            action="extend",
-            nargs="+",
-            default=[],
-            metavar="[NAME=]PATH",
-            help="calibration data: .npy files, each a batch, photographs, or a folder of them",
-        )
-        deploy.add_photograph_flags(command)
-        _add_backend(add)
-        if name in ("optimize", "check", "demo"):
-            add(
-                "--tolerance",
-                type=float,
-                help="the error allowed, relative to each output's largest value: "
-                "1e-4, or what the backend states",
-            )
-        if name == "optimize":
-            add(
-                "--force",
-                action="store_true",
-                help="write despite a mismatch, and over the source or files that others need",
-            )
-        if name == "bench":
-            add(
-                "--runners",
-                help="comma-separated: ours, ours:OPTION=VALUE, eager, hybridized, fused, onnxruntime, openvino, ncnn",
-            )
-            add("--threads", type=int)
-            add("--rounds", type=int, default=7)
+        if "--calibration" in flags:
+            deploy.add_photograph_flags(command)
     return parser
 
 
@@ -159,8 +111,6 @@ def _show_warning(message: object, *place: object, **more: object) -> None:
 
 
 def _deploy(arguments: argparse.Namespace) -> int:
-    import runpy
-
     from ..api import mxnet_thread
     from ..api.predictor import Predictor
 
@@ -168,8 +118,6 @@ def _deploy(arguments: argparse.Namespace) -> int:
         with mxnet_thread.turn:  # a server loads one model while it calls others
             return Predictor(*files, **options)
 
-    for plugin in arguments.plugin:
-        runpy.run_path(plugin)
     return deploy.run(arguments, load)
 
 
@@ -188,21 +136,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            for plugin in parsed.plugin if parsed.command != "run" else ():
+                runpy.run_path(plugin)
             return run(parsed)
     except (OSError, ImportError, ValueError, TypeError, RuntimeError, MemoryError) as error:
         import traceback
 
-        passed = {
-            os.path.abspath(frame.filename) for frame in traceback.extract_tb(error.__traceback__)
-        }
-        if passed.intersection(map(os.path.abspath, getattr(parsed, "plugin", ()))):
+        passed = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
+        if set(map(os.path.abspath, passed)).intersection(map(os.path.abspath, parsed.plugin)):
             raise  # an author wants the traceback
-        lines = [
-            line.strip()
-            for line in str(error).splitlines()
-            if line.strip() and not line.startswith(("Traceback", "  File", "  [bt]"))
-        ]
-        print(f"subgraph-ext: error: {' '.join(lines) or repr(error)}", file=sys.stderr)
+        lines = (x for x in str(error).splitlines() if not x.startswith(_TRACEBACK))
+        message = " ".join(filter(None, map(str.strip, lines)))
+        print(f"subgraph-ext: error: {message or repr(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import os
-import runpy
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -55,15 +54,6 @@ def _output(arguments: Namespace, suffix: str = "") -> Path:
     if arguments.model.startswith(_ZOO):
         return path / (arguments.model.removeprefix(_ZOO) + suffix)
     return path / (paths.prefix_of(paths.find_symbol(Path(arguments.model))) + suffix)
-
-
-def _finite(data: Any) -> Any:
-    """JSON has no infinity."""
-    if isinstance(data, dict):
-        return {key: _finite(value) for key, value in data.items()}
-    if isinstance(data, list):
-        return list(map(_finite, data))
-    return None if isinstance(data, float) and not math.isfinite(data) else data
 
 
 def _require_harmless(arguments: Namespace, symbol_file: Path, params_file: Path) -> None:
@@ -131,40 +121,40 @@ def _demo(model: Model, arguments: Namespace, options: dict[str, Any]) -> Report
 def _report(arguments: Namespace) -> Report:
     if arguments.command == "doctor":
         return doctor.doctor()
-    check.require_tolerance(getattr(arguments, "tolerance", None))
+    check.require_tolerance(arguments.tolerance)
     source = None if arguments.model.startswith(_ZOO) else Path(arguments.model)
     read = FileReader(source, photograph_flags(arguments), arguments.input)
-    if arguments.command == "export":
-        model, path = _model(arguments, read, None), _output(arguments, ".onnx")
-        return export.export_model(model, path, arguments.tolerance, arguments.force)
-    for plugin in arguments.plugin:
-        runpy.run_path(plugin)
     options: dict[str, Any] = parse_pairs(arguments.option)
     paths = [*arguments.calibration, *filter(None, [options.pop("calibration", None)])]
     if paths:
         options["calibration"] = CalibrationFiles(paths, read.photographs_in, read)
-    model, backend = _model(arguments, read, options.get("calibration")), arguments.backend
-    if arguments.command == "demo":
-        return _demo(model, arguments, options)
-    if arguments.command == "optimize":
-        return _optimize(model, arguments, options)
-    if arguments.command == "draw":
-        path = _output(arguments, ".svg")
-        draw.draw(model, path=path, backend=backend, **options)
+    model = _model(arguments, read, options.get("calibration"))
+    return _on_model(arguments.command, model, arguments, options)
+
+
+def _on_model(command: str, model: Model, given: Namespace, options: dict[str, Any]) -> Report:
+    if command == "export":
+        return export.export_model(model, _output(given, ".onnx"), given.tolerance, given.force)
+    if command == "draw":
+        draw.draw(model, path=(path := _output(given, ".svg")), backend=given.backend, **options)
         return Report({}, f"wrote {path}")
-    if arguments.command == "bench":
-        runners = arguments.runners.split(",") if arguments.runners else bench.default_runners()
+    if command == "bench":
+        runners = given.runners.split(",") if given.runners else []
         return bench.bench(
-            model, runners, backend, options, arguments.threads, arguments.rounds, arguments.plugin
+            model, runners, given.backend, options, given.threads, given.rounds, given.plugin
         )
-    if arguments.command == "check":
-        return check.check_model(model, backend, options, arguments.tolerance)
-    if arguments.command == "explain":
-        return explain.explain(model, backend=backend, **options)
-    return profile.profile(model, backend=backend, **options)
+    if command == "check":
+        return check.check_model(model, given.backend, options, given.tolerance)
+    if command in ("demo", "optimize"):
+        return (_demo if command == "demo" else _optimize)(model, given, options)
+    tool = explain.explain if command == "explain" else profile.profile
+    return tool(model, backend=given.backend, **options)
 
 
 def run(arguments: Namespace) -> int:
     report = _report(arguments)
-    print(json.dumps(_finite(report), indent=1) if getattr(arguments, "json", False) else report)
+    if arguments.json:  # which has no NaN or infinity
+        print(json.dumps(json.loads(json.dumps(report), parse_constant=lambda _: None), indent=1))
+    else:
+        print(report)
     return 0 if report.get("ok", True) or "files" in report else 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import colorsys
+import itertools
 import math
 import os
 from collections import defaultdict
@@ -12,15 +13,12 @@ from pathlib import Path
 from typing import Any
 from xml.sax import saxutils
 
-import networkx as nx
-
-from ..api import regions
 from ..api.model import Model, as_model
 from ..api.optimize import DEFAULT_BACKEND
 from ..api.outputs import Choice
-from ..backend import FROZEN
+from ..backend import FROZEN, owner_name
 from ..files import replace_files, require_writable, text_writer
-from ..graph import Graph, Node, Ref
+from ..graph import Node, Ref
 from ..host import runtime
 
 _HEIGHT, _ROW, _GAP, _MARGIN, _LETTER = 30, 44, 16, 24, 6.1
@@ -33,6 +31,8 @@ class _Box:
     name: str
     fill: str
     note: str
+    sources: list[_Box]
+    level: int
     x: float = 0
     y: float = 0
     column: int = 0
@@ -52,84 +52,75 @@ def draw(
     if Path(path).suffix.lower() != ".svg":
         raise ValueError(f"draw writes SVG, so the path must end in .svg: {path}")
     require_writable(Path(path))
-    optimized, reasons = as_model(model, samples, params, inputs, outputs).optimized(
-        backend, options
-    )
-    picture, legend = _boxes(optimized, runtime.to_graph(optimized.symbol), reasons)
-    replace_files({Path(path): text_writer(_render(picture, legend))})
+    source = as_model(model, samples, params, inputs, outputs)
+    replace_files({Path(path): text_writer(_render(*_boxes(*source.optimized(backend, options))))})
 
 
-def _boxes(model: Model, graph: Graph, reasons: dict[str, str]) -> tuple[Any, dict[str, str]]:
-    picture = nx.DiGraph()
+def _boxes(model: Model, reasons: dict[str, str]) -> tuple[list[_Box], dict[str, str]]:
+    """Each after its sources, and the legend."""
+    boxes: list[_Box] = []
     legend: dict[str, str] = {}
-    sources: dict[Ref, _Box | None] = {}
+    made: dict[Ref, _Box | None] = {}
 
-    def add(node: Node, fill: str, note: str) -> _Box:
-        box = _Box("input" if node.is_variable else node.op, node.name, fill, note)
-        picture.add_node(box)
-        for ref in node.inputs:
-            if source := sources.get(ref, sources.get(Ref(ref.node))):
-                picture.add_edge(source, box)
-        sources[Ref(node)] = box
-        return box
+    def box_of(ref: Ref) -> _Box | None:
+        return made.get(ref, made.get(Ref(ref.node)))
 
-    for node in graph.nodes:
-        if regions.backend_of(node):
+    def add(node: Node, fill: str, note: str) -> None:
+        sources = list(dict.fromkeys(filter(None, map(box_of, node.inputs))))
+        level = max((each.level + 1 for each in sources), default=0)
+        boxes.append(
+            _Box("input" if node.is_variable else node.op, node.name, fill, note, sources, level)
+        )
+        made[Ref(node)] = boxes[-1]
+
+    for node in runtime.to_graph(model.symbol).nodes:
+        if owner_name(node):
             red, green, blue = colorsys.hls_to_rgb((0.57 + 0.382 * len(legend)) % 1, 0.83, 0.75)
             fill = f"rgb({red * 255:.0f},{green * 255:.0f},{blue * 255:.0f})"
-            legend[fill] = f"region {len(legend) + 1} ({regions.backend_of(node)})"
+            legend[fill] = f"region {len(legend) + 1} ({owner_name(node)})"
             inner = node.subgraphs[0]
-            for variable, ref in zip(inner.variables, node.inputs):
-                sources[Ref(variable)] = sources.get(ref, sources.get(Ref(ref.node)))
+            made.update(zip(map(Ref, inner.variables), map(box_of, node.inputs)))
             for member in inner.nodes:
                 if not member.is_variable and FROZEN not in member.attrs:
                     add(member, fill, legend[fill])
-            for index, ref in enumerate(inner.outputs):
-                sources[Ref(node, index)] = sources[Ref(ref.node)]
+            made.update({Ref(node, at): box_of(ref) for at, ref in enumerate(inner.outputs)})
         elif not node.is_variable:
             add(node, _LEFT, reasons.get(node.name, "left to MXNet"))
         elif node.name not in model.params:
             add(node, _INPUT, "an input")
-    return picture, {**legend, _LEFT: "left to MXNet"}
+    return boxes, {**legend, _LEFT: "left to MXNet"}
 
 
-def _place(picture: Any, width: float, top: float) -> tuple[float, float]:
+def _place(picture: list[_Box], width: float, top: float) -> tuple[float, float]:
     """Sets each box's position, and returns the picture's size."""
-    levels = [list(level) for level in nx.topological_generations(picture)]
-    level_of = {box: index for index, level in enumerate(levels) for box in level}
+    ordered = sorted(picture, key=lambda box: box.level)
+    levels = ordered[-1].level + 1
+    first_read = {source: box.level for box in reversed(ordered) for source in box.sources}
     # Each chain keeps to one lane, and an edge that skips levels keeps its lane free of boxes.
-    busy_until: dict[int, int] = defaultdict(lambda: -1)
+    free_from: dict[int, int] = defaultdict(int)
     lanes: dict[_Box, int] = {}
-    for index, level in enumerate(levels):
-        for box in level:
-            inherited = sorted(lanes[each] for each in picture.predecessors(box))
-            lane = next(
-                each for each in [*inherited, *range(len(picture))] if busy_until[each] < index
-            )
-            lanes[box] = lane
-            readers = [level_of[each] for each in picture.successors(box)]
-            busy_until[lane] = max(index, min(readers, default=0) - 1)
-    per_column = max(16, math.ceil(math.sqrt(len(levels) * (width + 3 * _GAP) * 1.2 / _ROW)))
+    for box in ordered:
+        wanted = itertools.chain(sorted(lanes[each] for each in box.sources), itertools.count())
+        lanes[box] = next(lane for lane in wanted if free_from[lane] <= box.level)
+        free_from[lanes[box]] = first_read.get(box, box.level + 1)
+    per_column = max(16, math.ceil(math.sqrt(levels * (width + 3 * _GAP) * 1.2 / _ROW)))
     left = float(_MARGIN)
-    for column, first in enumerate(range(0, len(levels), per_column)):
-        boxes = [box for level in levels[first : first + per_column] for box in level]
+    for column, group in itertools.groupby(ordered, lambda box: box.level // per_column):
+        boxes = list(group)
         used = sorted({lanes[box] for box in boxes})
         for box in boxes:
-            box.column, box.y = column, top + (level_of[box] - first) * _ROW
+            box.column, box.y = column, top + box.level % per_column * _ROW
             box.x = left + used.index(lanes[box]) * (width + _GAP)
         left += len(used) * (width + _GAP) + 4 * _GAP
-    return left, top + min(per_column, len(levels)) * _ROW + _MARGIN
+    return left, top + min(per_column, levels) * _ROW + _MARGIN
 
 
 def _edge(source: _Box, target: _Box, width: float, bottom: float) -> str:
     x1, y1, x2, y2 = source.x + width / 2, source.y + _HEIGHT, target.x + width / 2, target.y
     if source.column != target.column:
         gutter = target.x - _GAP / 2
-        start = (
-            f"M{x1},{y1} V{y1 + 7}"
-            if source.y + _ROW >= bottom
-            else f"M{source.x + width},{y1 - _HEIGHT / 2}"
-        )
+        is_last = source.y + _ROW >= bottom
+        start = f"M{x1},{y1} V{y1 + 7}" if is_last else f"M{source.x + width},{y1 - _HEIGHT / 2}"
         return f'<path d="{start} H{gutter} V{y2 - 10} H{x2} V{y2}" stroke-dasharray="3 3"/>'
     if y2 - y1 < _ROW:
         return f'<path d="M{x1},{y1} C{x1},{y1 + 8} {x2},{y2 - 10} {x2},{y2}"/>'
@@ -143,7 +134,7 @@ def _escape(text: str) -> str:
     return saxutils.escape("".join(c if c.isprintable() else repr(c)[1:-1] for c in text))
 
 
-def _render(picture: Any, legend: dict[str, str]) -> str:
+def _render(picture: list[_Box], legend: dict[str, str]) -> str:
     width = max(110, 12 + _LETTER * max(max(len(box.name), len(box.op)) for box in picture))
     top = _MARGIN + 26 * (1 + (len(legend) - 1) // 4) + 14
     right, bottom = _place(picture, width, top)
@@ -160,7 +151,11 @@ def _render(picture: Any, legend: dict[str, str]) -> str:
         parts.append(f'<rect x="{x}" y="{y}" width="16" height="16" fill="{fill}" stroke="#555"/>')
         parts.append(f'<text x="{x + 22}" y="{y + 12}" font-size="12">{_escape(label)}</text>')
     parts.append('<g fill="none" stroke="#555" marker-end="url(#tip)">')
-    parts += [_edge(source, target, width, bottom - _MARGIN) for source, target in picture.edges]
+    parts += [
+        _edge(source, target, width, bottom - _MARGIN)
+        for target in picture
+        for source in target.sources
+    ]
     parts.append("</g>")
     for box in picture:
         parts.append(

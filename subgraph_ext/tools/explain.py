@@ -6,14 +6,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..api import regions
 from ..api.model import Model, as_model
 from ..api.optimize import DEFAULT_BACKEND
 from ..api.outputs import Choice
-from ..backend import Backend, owner_of
+from ..api.regions import open_region
+from ..backend import Backend, owner_name, owner_of
 from ..graph import Graph, Node
+from ..partition import regions
 from . import boundaries
 from .report import Report, some, table
+
+_UNSUPPORTED = "the backend does not support it"
 
 
 def explain(
@@ -32,18 +35,11 @@ def explain(
 def describe(model: Model, reasons: Mapping[str, str]) -> Report:
     graph = model.graph()
     work = _work_at_samples(model, graph)
+    compiled = filter(owner_name, regions.walk(graph))
     data = {
-        "regions": [
-            _region(model, node, work.get(node, []))
-            for node in regions.walk(graph)
-            if regions.backend_of(node)
-        ],
+        "regions": [_region(model, node, work.get(node, [])) for node in compiled],
         "left": [
-            {
-                "name": node.name,
-                "op": node.op,
-                "reason": reasons.get(node.name, "the backend does not support it"),
-            }
+            {"name": node.name, "op": node.op, "reason": reasons.get(node.name, _UNSUPPORTED)}
             for node in regions.left(graph)
         ],
     }
@@ -54,7 +50,7 @@ def _work_at_samples(model: Model, graph: Graph) -> dict[Node, list[Backend.Work
     """Groups and conversions depend on shapes, which a region in a loop body does not show."""
     nodes = graph.nodes if model.samples else []
     nodes = [node for node in nodes if (owner := owner_of(node)) and owner.region_steps(node)]
-    opened = {node: each for node in nodes if (each := regions.open_region(node, model.params))}
+    opened = {node: each for node in nodes if (each := open_region(node, model.params))}
     values = boundaries.input_values(model, graph, opened)
     return {
         node: region.profile(boundaries.arguments(region, values), 0)[0]
@@ -68,7 +64,7 @@ def _region(model: Model, node: Node, work: Sequence[Backend.Work]) -> dict[str,
     steps = backend.region_steps(node) if backend else []
     return {
         "name": node.name,
-        "backend": regions.backend_of(node),
+        "backend": owner_name(node),
         "operator": node.op,
         "nodes": [member.name for member in regions.members(node)],
         "inputs": [{"name": ref.node.name, "shape": ref.shape} for ref in data],
@@ -97,14 +93,9 @@ def _counted(title: str, pairs: Sequence[tuple[str, list[str]]]) -> str:
 
 
 def _precisions(layers: Sequence[Mapping[str, Any]]) -> str:
+    errors = ("-" if each["error"] is None else f"{each['error']:.2%}" for each in layers)
     rows = [
-        (
-            some(each["nodes"]),
-            each["precision"],
-            "-" if each["error"] is None else f"{each['error']:.2%}",
-            each["reason"],
-        )
-        for each in layers
+        (some(x["nodes"]), x["precision"], error, x["reason"]) for x, error in zip(layers, errors)
     ]
     return table(("layer", "precision", "own error", "because"), rows)
 
@@ -132,10 +123,6 @@ def _text(data: Mapping[str, Any]) -> str:
         parts += [_precisions(region["layers"])] if region["layers"] else []
     if data["left"]:
         causes = _grouped([((node["op"], node["reason"]), node["name"]) for node in data["left"]])
-        parts.append(
-            table(
-                ("left to MXNet", "operator", "because"),
-                [(some(names, 2), *key) for key, names in causes.items()],
-            )
-        )
+        rows = [(some(names, 2), *key) for key, names in causes.items()]
+        parts.append(table(("left to MXNet", "operator", "because"), rows))
     return "\n\n".join(parts)

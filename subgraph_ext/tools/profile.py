@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import statistics
-import time
+import timeit
 from collections.abc import Sequence
 from typing import Any
 
-from ..api import regions
-from ..api.model import Model, as_model
+from ..api.model import as_model
 from ..api.optimize import DEFAULT_BACKEND
 from ..api.outputs import Choice
-from ..backend import Backend
+from ..api.regions import open_region
+from ..backend import Backend, owner_name
 from ..graph import Graph, Node
 from ..host import runtime
+from ..partition.regions import members
 from . import boundaries
 from .report import Report, some, table
-
-_REPEATS = 20
 
 
 def profile(
@@ -27,23 +26,20 @@ def profile(
     inputs: Sequence[str] | None = None,
     outputs: Choice | None = None,
     backend: str = DEFAULT_BACKEND,
-    repeats: int = _REPEATS,
+    repeats: int = 20,
     **options: Any,
 ) -> Report:
     """Median times. A convolution's rate counts a direct one's arithmetic, whichever kernel ran."""
     source = as_model(model, samples, params, inputs, outputs)
-    return measure(source.optimized(backend, options)[0], repeats)
-
-
-def measure(model: Model, repeats: int = _REPEATS) -> Report:
-    if not model.samples or repeats < 1:
+    if not source.samples or repeats < 1:
         raise ValueError("profile needs sample inputs and at least one repeat")
+    model, _ = source.optimized(backend, options)
     graph = model.graph()
     nodes = [node for node in graph.nodes if node.inputs]
     values = boundaries.input_values(model, graph, nodes)
     work, figures = [], []
     for node in nodes:
-        if region := regions.open_region(node, model.params):
+        if region := open_region(node, model.params):
             rows, whole = region.profile(boundaries.arguments(region, values), repeats)
             work += rows
             figures.append({"region": node.name, **whole})
@@ -85,12 +81,8 @@ def _text(steps: Sequence[dict[str, Any]], total: float) -> str:
 def _time_alone(node: Node, values: list[Any], repeats: int) -> Backend.Work:
     """In MXNet, which also runs the regions of a backend that cannot time its own."""
     op = runtime.cached_op(runtime.to_symbol(Graph([node.alone()])))
-    samples = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        op(*values).wait_to_read()
-        samples.append(time.perf_counter() - start)
-    seconds, backend = statistics.median(samples[1:]), regions.backend_of(node)
-    names = [each.name for each in regions.members(node)] if backend else [node.name]
+    samples = timeit.repeat(lambda: op(*values).wait_to_read(), number=1, repeat=repeats + 1)
+    seconds, backend = statistics.median(samples[1:]), owner_name(node)
+    names = [each.name for each in members(node)] if backend else [node.name]
     kernel = backend or "MXNet"
     return Backend.Work(node.op, names, kernel=kernel, seconds=seconds, parts=[(kernel, seconds)])

@@ -12,8 +12,8 @@ import time
 
 import numpy as np
 
+from subgraph_ext.checking.errors import TOLERANCE, largest_error
 from subgraph_ext.tools import zoo
-from subgraph_ext.tools.check import TOLERANCE, largest_error
 
 from . import speed, worker
 

@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from mxnet_onnx import export_by_mxnet
+
 import subgraph_ext
 from subgraph_ext.api.model import as_model
 from subgraph_ext.tools import rivals, zoo
@@ -25,7 +27,7 @@ def ratios_on(name, rounds):
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs = Path(folder, "ours.onnx"), Path(folder, "theirs.onnx")
         subgraph_ext.export_onnx(model, ours)
-        rivals.export_onnx(model, theirs)
+        export_by_mxnet(model, theirs)
         runs = {"ours": rivals.onnxruntime(ours, samples, THREADS)}
         runs["one size"] = rivals.onnxruntime(theirs, samples, THREADS)
         runs["open sizes"] = rivals.onnxruntime(with_open_sizes(theirs), samples, THREADS)

@@ -13,6 +13,7 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 import onnx as onnx_files
+from mxnet_onnx import export_by_mxnet
 from onnxruntime import quantization
 
 from subgraph_ext import Predictor, native
@@ -43,7 +44,7 @@ def calibration(model):
 def quantize_for_onnx(model, path):
     """Per-channel QDQ with seven-bit weights, after BatchNorm is folded."""
     plain = path.with_suffix(".float")
-    rivals.export_onnx(model, plain)
+    export_by_mxnet(model, plain)
     quantization.quant_pre_process(str(plain), str(plain), skip_symbolic_shape=True)
     quantization.quantize_static(
         plain,
@@ -113,7 +114,7 @@ def language_contenders(name, folder):
     onnx, plain = folder / f"{name}.onnx", folder / f"{name}.float"
     if name == "bert":
         model = language.encoder()
-        rivals.export_onnx(model, plain)
+        export_by_mxnet(model, plain)
         quantization.quant_pre_process(str(plain), str(plain), skip_symbolic_shape=True)
     else:
         layer, x = language.recurrent_layer(*language.RECURRENT[0])

@@ -11,6 +11,8 @@ import statistics
 import tempfile
 from pathlib import Path
 
+from mxnet_onnx import export_by_mxnet
+
 import subgraph_ext
 from subgraph_ext.api.model import as_model
 from subgraph_ext.checking.errors import TOLERANCE, largest_error
@@ -29,7 +31,7 @@ def contenders(model, threads, path):
     ((name, sample),) = model.samples.items()
     x = sample.asnumpy()
     predictor = subgraph_ext.Predictor(model.symbol, x, params=model.params, threads=threads)
-    rivals.export_onnx(model, path)
+    export_by_mxnet(model, path)
     return {
         "ours": lambda: [predictor(x)],
         "ONNX Runtime": rivals.onnxruntime(path, {name: x}, threads),

@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from mxnet_onnx import export_by_mxnet
+
 from subgraph_ext import Predictor
 from subgraph_ext.api.model import as_model
 from subgraph_ext.checking.errors import TOLERANCE, largest_error
@@ -24,7 +26,7 @@ def main(name="resnet50_v1", rounds=21):
     predictor = Predictor(model, backend="onnxruntime")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
-        rivals.export_onnx(model, path)
+        export_by_mxnet(model, path)
         runs = {
             "alone": rivals.onnxruntime(path, {"data": plain}, THREADS),
             "open sizes": rivals.onnxruntime(with_open_sizes(path), {"data": plain}, THREADS),

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from helpers import ROOT, real_model, real_models
+from mxnet_onnx import export_by_mxnet
 
 from subgraph_ext.api.model import as_model
 from subgraph_ext.tools import bench, zoo
@@ -104,6 +105,7 @@ def main(suite, *chosen):
             {},
             threads,
             {"zoo": 9, "trained": 9, "choices": 17}.get(suite, 5),
+            export=export_by_mxnet,
         )
         result = results[name] = report["runners"]
         assert result["ours"]["agrees"]

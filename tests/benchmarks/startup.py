@@ -52,13 +52,15 @@ for pid in workers:
 
 
 def save(name, prefix):
+    from mxnet_onnx import export_by_mxnet
+
     from subgraph_ext.api.model import as_model
-    from subgraph_ext.tools import rivals, zoo
+    from subgraph_ext.tools import zoo
 
     block, x = zoo.zoo_block(name)
     model = as_model(block, [x])
     model.optimized("onednn_ext", {})[0].save(prefix)
-    rivals.export_onnx(model, Path(f"{prefix}.onnx"))
+    export_by_mxnet(model, Path(f"{prefix}.onnx"))
     np.save(f"{prefix}.npy", x.asnumpy())
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from subgraph_ext import native
 from subgraph_ext.api.model import as_model
-from subgraph_ext.testing.random_graphs import onednn_case, random_model, single_operator
+from subgraph_ext.testing.random_graphs import random_model, single_operator
 from subgraph_ext.testing.recipes import RECIPES
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from differential import onednn_case
 from saved_plans import saved_plans
 
 

@@ -2,11 +2,12 @@
 
 import differential
 import pytest
+from differential import onednn_case
 from helpers import python
 from reach import INT8_KINDS, KINDS_OF_BLOCKS, plan_steps
 
 from subgraph_ext.ir.kinds import KINDS
-from subgraph_ext.testing.random_graphs import assert_right, onednn_case, random_model
+from subgraph_ext.testing.random_graphs import assert_right, random_model
 
 RARE_KINDS = {"special", "cumsum", "product", "scatter_nd", "sample"}  # tests/ir reaches these
 # Seeds that once failed.

@@ -57,6 +57,7 @@ class Conformance:
     backend: Backend | str
     options: Mapping[str, Any] = {}
     graphs = 60  # random ones
+    _likely_seed = 0  # of the last subject, which spares later tests the search
 
     def pytest_generate_tests(self, metafunc: Any) -> None:
         if "hard" in metafunc.fixturenames:
@@ -73,10 +74,11 @@ class Conformance:
 
     def _subject(self) -> tuple[Model, Model]:
         """A model of which the backend takes something, before and after."""
-        for seed in range(10 * self.graphs):
+        for seed in (self._likely_seed, *range(10 * self.graphs)):
             model = random_model(seed)
             optimized = self._optimized(model)
             if _operators_taken(optimized) and self._verdict(model, seed) == "right":
+                type(self)._likely_seed = seed
                 return model, optimized
         raise AssertionError(
             "NOTHING TAKEN: the backend took no node of any random graph; test it with "

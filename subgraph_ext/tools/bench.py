@@ -14,7 +14,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -95,22 +95,22 @@ def bench(
     threads = threads or native.describe()["threads"]
     expected = model.reference()
     results: dict[str, dict[str, Any]] = {}
-    workers = {}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         model.save(folder / "model")
         samples: dict[str, Any] = {key: each.asnumpy() for key, each in model.samples.items()}
         np.savez(folder / "samples.npz", **samples)
-        for runner in runners:
-            worker = stack.enter_context(
-                ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-            )
+        spawn = multiprocessing.get_context("spawn")
+        workers = {each: stack.enter_context(ProcessPoolExecutor(1, spawn)) for each in runners}
+        with mock.patch.dict(os.environ, dict.fromkeys(_THREAD_VARIABLES, str(threads))):
+            os.environ.pop("MXNET_SUBGRAPH_BACKEND", None)
+            # This starts the processes, which import side by side.
+            idle = {runner: worker.submit(_memory, "VmRSS") for runner, worker in workers.items()}
+        wait(idle.values())
+        for runner, worker in list(workers.items()):
             try:
                 if runner in rivals.THROUGH_ONNX and not (folder / "model.onnx").exists():
                     export(model, folder / "model.onnx")
-                with mock.patch.dict(os.environ, dict.fromkeys(_THREAD_VARIABLES, str(threads))):
-                    os.environ.pop("MXNET_SUBGRAPH_BACKEND", None)
-                    before = worker.submit(_memory, "VmRSS").result()  # this starts the process
                 worker.submit(_run_plugins, plugins).result()
                 started = worker.submit(_start, runner, folder, threads, backend, dict(options))
                 outputs, seconds, tolerance = started.result()
@@ -118,15 +118,17 @@ def bench(
                 if runner == runners[0]:
                     raise RuntimeError(last_line(error)) from None
                 results[runner] = {"failed": last_line(error)[:200]}
+                workers.pop(runner).shutdown()
                 continue
-            workers[runner] = worker, before
             results[runner] = {"error": largest_error(outputs, expected), "tolerance": tolerance}
             results[runner].update(compile_seconds=seconds, rounds=[])
         for _ in range(rounds):
-            for runner, (worker, _) in workers.items():
+            for runner, worker in workers.items():
                 results[runner]["rounds"].append(worker.submit(_round).result())
-        for runner, (worker, before) in workers.items():
-            results[runner]["peak_mb"] = worker.submit(_memory, "VmHWM").result() - before
+        for runner, worker in workers.items():
+            results[runner]["peak_mb"] = (
+                worker.submit(_memory, "VmHWM").result() - idle[runner].result()
+            )
     return _summary(results, threads)
 
 

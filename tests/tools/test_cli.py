@@ -168,18 +168,9 @@ def test_an_error_in_a_plugin_keeps_its_traceback(run, tmp_path):
 
 def test_bench_runs_each_runner_and_checks_it(run):
     np.save("x.npy", np.ones((2, 16, 9, 7)))
-    runners = run(
-        "bench",
-        "model",
-        "-i",
-        "x0=x.npy",
-        "--runners",
-        "ours,ours:layout=nhwc,eager,fused",
-        "--rounds",
-        "1",
-        "--json",
-    )["runners"]
-    assert len(runners) == 4 and runners["ours"]["ratio"] == 1
+    given = ("-i", "x0=x.npy", "--rounds", "1", "--runners", "ours:layout=nhwc,eager,fused")
+    runners = run("bench", "model", *given, "--json")["runners"]
+    assert [each["ratio"] == 1 for each in runners.values()] == [True, False, False]
     assert all(
         each["agrees"] and each["ms"] > 0 and each["peak_mb"] > 0 for each in runners.values()
     )

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..api.model import Model
 from ..checking import nans, reference
@@ -16,39 +16,41 @@ from ..host.compiling import measuring
 from ..host.compiling.symbols import Optimized
 from ..tools.check import allowed_error
 from ..tools.report import some
-from .compilations import Compilation
-from .report import Record, log
+from .report import Record, log, overhead
 from .request import Request, suspended
+
+if TYPE_CHECKING:
+    from .dispatcher import Dispatcher
 
 _CALLS = 3
 
 
+@overhead()
 def is_right(
-    record: Record,
-    compilation: Compilation,
-    request: Request,
-    weights: Mapping[str, Any],
-    inputs: Mapping[str, Any],
-    outputs: Any,
+    dispatcher: Dispatcher, arrays: Mapping[str, Any], signature: bytes, work: float, outputs: Any
 ) -> bool:
-    """True also where it cannot be told."""
-    result = compilation.result
-    if compilation.checks == _CALLS or result is None:
-        return True
-    compilation.checks += 1
-    served = [each.asnumpy() for each in runtime.as_list(outputs)]
-    # Copies, since MXNet changes the layout of the weights that it reads.
-    params, samples = (
-        {key: each.copy() for key, each in kind.items()} for kind in (weights, inputs)
-    )
-    try:
-        source = Model(compilation.source, params, list(samples), samples)
-        with suspended():
-            return _compare(record, request, source, result, served)
-    except Exception as error:  # the script must go on
-        compilation.checks = _CALLS
-        record.note(f"its check failed to run: {inference.last_line(error)}", logging.WARNING)
-        return True
+    """True also where it cannot be told. The first call that is right is also timed."""
+    record, compilation = dispatcher.record, dispatcher.compilation
+    assert compilation and compilation.result
+    if dispatcher.history.has_custom:
+        record.note("it was not checked: its Custom operator would see the extra calls")
+    elif compilation.checks < _CALLS:
+        compilation.checks += 1
+        served = [each.asnumpy() for each in runtime.as_list(outputs)]
+        params, samples = dispatcher.copies(arrays)
+        try:
+            source = Model(compilation.source, params, list(samples), samples)
+            with suspended():
+                if not _compare(record, dispatcher.request, source, compilation.result, served):
+                    compilation.refusal = "a check found a mismatch"
+                    return False
+            if record.speed_up is None:
+                record.speed_up = 0
+                _time_both(dispatcher, arrays, signature, work)
+        except Exception as error:  # the script must go on
+            compilation.checks = _CALLS
+            record.note(f"its check failed to run: {inference.last_line(error)}", logging.WARNING)
+    return True
 
 
 def _compare(
@@ -86,22 +88,17 @@ def _compare(
     return True
 
 
-def time_both(
-    record: Record,
-    symbol: Any,
-    work: float,
-    ours: Callable[[], Any],
-    make_stock_runner: Callable[[], Callable[[], Any]],
+def _time_both(
+    dispatcher: Dispatcher, arrays: Mapping[str, Any], signature: bytes, work: float
 ) -> None:
-    record.speed_up = 0
-    runs = [lambda: measuring.wait_for(ours())]
-    try:
-        with reference.own_random_stream(runtime.to_graph(symbol)):
-            runs += [make_stock_runner()] if record.seconds_as_written is None else []
-            here, there, *_ = *measuring.in_turn(runs), record.seconds_as_written
-    except RuntimeError as error:
-        return record.note(f"it could not be timed: {inference.last_line(error)}")
-    assert here and there
+    record, caller = dispatcher.record, dispatcher.caller
+    assert caller
+    inputs = [arrays[name] for name in caller.input_names]
+    runs = [lambda: measuring.wait_for(caller.call(inputs))]
+    with reference.own_random_stream(runtime.to_graph(dispatcher.symbol)):
+        if there := dispatcher.seconds_as_written.get(signature):
+            (here,) = measuring.in_turn(runs)
+        else:
+            here, there = measuring.in_turn([*runs, dispatcher.stock_runner(arrays)])
     record.speed_up, record.mxnet_rate = there / here, there / work
-    record.timed(work, here, is_warm=True, is_counted=False)
     log.info("%s: %.3g ms, and %.3g ms in plain MXNet", record.model, here * 1e3, there * 1e3)

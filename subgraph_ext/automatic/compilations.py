@@ -23,8 +23,12 @@ from .costs import GraphCosts
 from .report import NO_COVERAGE, Coverage
 from .request import Request
 
-_OPERATOR_NAME = re.compile(r'("op": "(?!null")[^"]*",\s*"name": )"[^"]*"')
+_OPERATOR = re.compile(r'"op": "(?!null")([^"]*)",\s*"name": "[^"]*"')
 _lock = threading.RLock()
+
+
+def warn(why: str) -> None:
+    notices.warn(f"{settings.BACKEND}: MXNet runs this model itself: {why}")
 
 
 @dataclass(eq=False)
@@ -44,19 +48,15 @@ class Compilation:
     def warn(self, why: str) -> None:
         if not self.has_warned:
             self.has_warned = True
-            notices.warn(f"{settings.BACKEND}: MXNet runs this model itself: {why}")
+            warn(why)
 
 
 class History:
     """Of one graph. Sizes other than the weights' play no part."""
 
     def __init__(self, key: str, nodes: int, draws: bool, has_custom: bool) -> None:
-        self.key, self.costs, self.draws, self.has_custom = (
-            key,
-            GraphCosts(nodes),
-            draws,
-            has_custom,
-        )
+        self.key, self.costs = key, GraphCosts(nodes)
+        self.draws, self.has_custom = draws, has_custom
         self.is_repeatable = not (draws or has_custom)  # whether nobody can tell an extra run
         self.compilations: dict[Hashable, Compilation] = {}
 
@@ -106,18 +106,14 @@ class History:
         inputs: Sequence[str] | None,
         device: Any,
     ) -> Compilation:
-        options = {
-            "samplers": "mxnet",
-            **request.options,
-            **({} if inputs is None else {"inputs": list(inputs)}),
-        }
+        options = {**request.options, "inputs": inputs} if inputs is not None else request.options
         try:
             result = optimize_symbol(symbol, request.backend, arrays, options, device)
         except Exception as error:
             return Compilation(refusal=f"{type(error).__name__}: {inference.last_line(error)}")
         if result.refusal:
             return Compilation(refusal=result.refusal)
-        if self.draws and (
+        if (self.draws and options["samplers"] == "mxnet") and (
             samplers.drawing_order(result.graph) != samplers.drawing_order(runtime.to_graph(symbol))
         ):
             return Compilation(refusal="its samplers would draw their numbers in another order")
@@ -140,9 +136,8 @@ _histories = functools.lru_cache(maxsize=256)(History)
 def history_of(symbol: Any) -> History:
     """Operators' names are left out, as MXNet numbers them anew whenever a graph is made again."""
     text = runtime.to_json(symbol)
-    exact = _OPERATOR_NAME.sub(r"\1", text) + fidelity.restored(text)
-    operators = re.findall(r'"op": "([^"]*)"', text)
-    kinds = set(operators)
+    pieces = _OPERATOR.split(text)
+    kinds = set(pieces[1::2])
     draws = '"mode": "always"' in text or any(samplers.draws(Node(op, "")) for op in kinds)
-    key = hashlib.sha256(exact.encode()).hexdigest()
-    return _histories(key, len(operators), draws, "Custom" in kinds)
+    key = hashlib.sha256(("".join(pieces) + fidelity.restored(text)).encode()).hexdigest()
+    return _histories(key, text.count('"op": '), draws, "Custom" in kinds)

@@ -9,26 +9,25 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import mxnet as mx
 
 from ..graph.serial import collector_paused
-from ..host import inference, runtime
-
-Shapes = tuple[tuple[int, ...], ...]
+from ..host import bridge, inference, runtime
+from .report import Coverage
 
 # What MXNet spends on each, and the share of that which a region saves.
 _OPERATOR, _ELEMENT, _PRODUCT = (12, 0.8), (7e-4, 0.7), (2e-5, 0.3)
 _SLOW_ELEMENT = 6  # times as much, for the operators that are not its fast ones
 _FAST = re.compile("conv|fully|dot|batchnorm|relu|pool|add|plus|sub|mul|reshape|flatten|dropout")
 _HEAVY = re.compile("conv|fully|dot|matmul|rnn|foreach")
-_NEW_CONVOLUTION = 300  # MXNet generates its code for each new shape
+_NEW_CONVOLUTION = 500  # MXNet generates its code for each new shape
 # What we spend.
 _REGION_CALL = 35
 _COMPILE, _COMPILE_NODE = 4000, 70
-_BIND, _BIND_NODE = 1500, 15
+_BIND, _BIND_NODE = 800, 15
 _BUILD, _BUILD_NODE = 80, 5  # a program for new shapes
 _PACK_WEIGHT = 3e-3
 
@@ -39,7 +38,7 @@ _LEAST_CHARGE = _ALLOWANCE / 24
 _FREE_BINDINGS = 8  # of one graph, as for each worker thread or batch size
 _TOLERATED_LOSS, _TOLERATED_PACKINGS = 20_000, 4
 _RETRY_FACTOR = 20  # so that trying again costs a twentieth of the work
-_MOST_SHAPES = 4096
+_MOST_SIGNATURES = 4096
 
 
 class Work(NamedTuple):
@@ -61,18 +60,16 @@ class GraphCosts:
         self.compiling = _COMPILE + _COMPILE_NODE * nodes
         self.credit = 0.0  # what the calls that MXNet ran would have saved
         self.free_bindings = _FREE_BINDINGS
-        self._by_shapes: dict[Shapes, Work] = {}
+        self.repeated: dict[bytes, Work] = {}  # of a call whose inputs' signature came before
         self._by_size: dict[int, tuple[int, _Counts]] = {}
 
-    def work(
-        self, symbol: Any, shapes: Shapes, arrays: Callable[[], Mapping[str, Any]], is_call: bool
+    def first_call(
+        self, symbol: Any, signature: bytes, arrays: Mapping[str, Any], is_call: bool
     ) -> Work:
-        """`shapes` are the inputs'. The graph is counted once for each doubling of their size."""
-        if (work := self._by_shapes.get(shapes)) is not None:
-            return work
-        size = 1 + sum(map(math.prod, shapes))
+        """The graph is counted once for each doubling of its inputs' size."""
+        size = 1 + sum(math.prod(each.shape or ()) for each in bridge.specs(signature))
         if size.bit_length() not in self._by_size:
-            self._by_size[size.bit_length()] = size, _count(symbol, arrays())
+            self._by_size[size.bit_length()] = size, _count(symbol, arrays)
         counted_size, counts = self._by_size[size.bit_length()]
         scale = size / counted_size
         parts = [
@@ -83,9 +80,9 @@ class GraphCosts:
         in_mxnet = sum(count * cost for count, cost, _ in parts)
         saving = sum(count * cost * share for count, cost, share in parts)
         if is_call:
-            if len(self._by_shapes) == _MOST_SHAPES:
-                self._by_shapes.clear()
-            self._by_shapes[shapes] = Work(in_mxnet, saving)
+            if len(self.repeated) == _MOST_SIGNATURES:
+                self.repeated.clear()
+            self.repeated[signature] = Work(in_mxnet, saving)
         first = _NEW_CONVOLUTION * counts.convolutions
         return Work(in_mxnet + first, saving + first - _BUILD - _BUILD_NODE * self.nodes)
 
@@ -93,29 +90,27 @@ class GraphCosts:
 class Account:
     """The gains and losses of one graph on one set of weights."""
 
-    def __init__(self, graph: GraphCosts, arrays: Sequence[Any]) -> None:
-        self.graph = graph
-        self._packing = _PACK_WEIGHT * sum(math.prod(each.shape) for each in arrays)
-        self.binding = _BIND + _BIND_NODE * graph.nodes + self._packing
+    def __init__(self, graph: GraphCosts, weights: Iterable[Any]) -> None:
+        self._graph = graph
+        self._weigh(weights)
         self.is_paid = False
         self.earlier_calls = 0  # that MXNet ran before the account was opened
-        self._credit = self._debt = self._balance = self._work = 0.0
+        self.balance = 0.0  # what the backend may still lose
+        self.debt = 0.0  # the work that MXNet is to do before the backend is tried again
+        self._credit = self._work = 0.0
         self._share, self._regions = 1.0, 1
 
-    @property
-    def _most_balance(self) -> float:
-        return _TOLERATED_LOSS + _TOLERATED_PACKINGS * self._packing
-
-    @property
-    def is_in_debt(self) -> bool:
-        return self._debt > 0
+    def _weigh(self, weights: Iterable[Any]) -> None:
+        self._packing = _PACK_WEIGHT * sum(each.size for each in weights if each is not None)
+        self.binding = _BIND + _BIND_NODE * self._graph.nodes + self._packing
+        self._most_balance = _TOLERATED_LOSS + _TOLERATED_PACKINGS * self._packing
 
     def _saving(self, work: Work) -> float:
         return work.saving * self._share - _REGION_CALL * self._regions
 
     def pays(self, work: Work, is_compiled: bool) -> bool:
         """Whether the work so far, with this call's, outweighs the cost, or the allowance helps."""
-        graph, saving = self.graph, self._saving(work) * (1 + self.earlier_calls)
+        graph, saving = self._graph, self._saving(work) * (1 + self.earlier_calls)
         compiling = 0 if is_compiled else max(0, graph.compiling - graph.credit)
         lacking = compiling + self.binding - self._credit - saving
         if self.is_paid or lacking <= 0:
@@ -128,38 +123,31 @@ class Account:
                 self.is_paid = True
         return self.is_paid
 
-    def start(self, share: float, regions: int) -> None:
-        """Regions take over. They hold this share of the operators."""
-        self._share, self._regions, self._balance = share, regions, self._most_balance
-        self._work = 0
+    def start(self, coverage: Coverage, weights: Iterable[Any]) -> None:
+        """Regions take over."""
+        self._weigh(weights)
+        self._share, self._regions = coverage.share, coverage.regions
+        self.balance, self._work = self._most_balance, 0
 
     def ran_in_mxnet(self, work: Work) -> None:
-        saving = max(0, self._saving(work))
-        if self._debt > 0:
-            self._debt -= work.in_mxnet
-        else:
+        if self.debt > 0:
+            self.debt -= work.in_mxnet
+        elif (saving := self._saving(work)) > 0:
             self._credit += saving
-            self.graph.credit += saving
+            self._graph.credit += saving
 
     def ran_compiled(self, work: Work, counts_overhead: bool) -> None:
         self._work += work.in_mxnet
         saving = self._saving(work) if counts_overhead else work.saving
-        self._balance = min(self._balance + saving, self._most_balance)
+        self.balance = min(self.balance + saving, self._most_balance)
         Allowance.left = min(Allowance.left + max(0, saving), _ALLOWANCE)
-
-    def packed_again(self) -> None:
-        self._balance -= self.binding
-
-    @property
-    def is_losing(self) -> bool:
-        return self._balance < 0
 
     def back_off(self, compiles_again: bool = False) -> None:
         """MXNet runs the model until it has done many times the work that was lost."""
         if compiles_again:
-            self._debt = _RETRY_FACTOR * (self.graph.compiling + self.binding) - self._work
+            self.debt = _RETRY_FACTOR * (self._graph.compiling + self.binding) - self._work
         else:
-            self._debt = _RETRY_FACTOR * self._most_balance
+            self.debt = _RETRY_FACTOR * self._most_balance
 
 
 class _Counts(NamedTuple):

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import re
 import weakref
 from typing import Any
 
-import mxnet as mx
 from mxnet.executor import Executor
 
-from .. import settings
-from ..host import executors, notices, patching, runtime
+from ..host import executors, patching, runtime
 from ..host.libraries import names
-from . import request
-from .compilations import History, history_of
-from .costs import Account
+from . import report, request
+from .compilations import History, history_of, warn
 from .dispatcher import Dispatcher
-from .report import TRAINING, record_of
+from .hybridized import is_training
 
 _ROUTE = "_subgraph_ext_route"
 _DIFFERENTIATED = "backward followed one of its inference passes"
-_LIKELY_WEIGHT = re.compile("(weight|bias|gamma|beta|mean|var|parameters|frozen)$")
 # 2.0's executors with gradients whose last outputs are ours, where MXNet would have recorded.
 _unrecorded: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -28,48 +23,23 @@ _unrecorded: weakref.WeakSet[Any] = weakref.WeakSet()
 class _Route:
     """From an executor to its dispatcher. One that only trains never compiles."""
 
-    def __init__(
-        self,
-        executor: Any,
-        symbol: Any,
-        history: History,
-        asked: request.Request,
-        parent: Dispatcher | None = None,
-    ) -> None:
+    def __init__(self, executor: Any, dispatcher: Dispatcher, closed: str = "") -> None:
         self.arrays, self.trains = executors.arrays_of(executor), executors.has_gradients(executor)
-        self.closed = ""  # why MXNet's own executor answers, for good
+        self.dispatcher = dispatcher
+        self.closed = closed  # why MXNet's own executor answers, for good
         self.ran_last = False
-        if parent:
-            record, account = parent.record, parent.account
-        else:
-            name = symbol.list_outputs()[0].removesuffix("_output")
-            record = record_of(f"executor of {name}", history.key)
-            account = Account(history.costs, [a for a in self.arrays.values() if a is not None])
-        inputs = [name for name in self.arrays if not _LIKELY_WEIGHT.search(name)]
-        flags = executors.flags_of(executor)
-        self.dispatcher = Dispatcher(
-            symbol, history, asked, record, account, {}, inputs, flags, knows_inputs=False
-        )
-        self._is_vetted = False
-        self._oddity = executors.oddity(executor, self.arrays)
+        self._obstacle = executors.oddity(executor, self.arrays)
+        if self.trains and not dispatcher.history.is_repeatable:
+            self._obstacle = (
+                "a backward pass would have to run its sampler or Custom operator again"
+            )
         vars(executor)[_ROUTE] = self
 
-    @property
-    def compiles_early(self) -> bool:
-        """Frozen weights have to wait for their values."""
-        return not (self.trains or self.dispatcher.request.options["freeze"])
-
     def is_open(self) -> bool:
-        if not (self._is_vetted or self.closed):
-            self._is_vetted, self.closed = True, self._obstacle()
-            if self.closed:
-                notices.warn(f"{settings.BACKEND}: MXNet runs this model itself: {self.closed}")
+        if self._obstacle and not self.closed:
+            self.closed = self._obstacle
+            warn(self.closed)
         return not self.closed
-
-    def _obstacle(self) -> str:
-        if self.trains and not self.dispatcher.history.is_repeatable:
-            return "a backward pass would have to run its sampler or Custom operator again"
-        return self._oddity
 
     def prepare(self) -> None:
         if self.is_open():
@@ -80,10 +50,19 @@ class _Route:
 
     def renewed(self, executor: Any) -> _Route:
         """For another executor of this graph, or for other arrays."""
-        old = self.dispatcher
-        route = _Route(executor, old.symbol, old.history, old.request, old)
-        route.closed = self.closed
-        return route
+        return _Route(executor, self.dispatcher.renewed(), self.closed)
+
+
+def _new_route(executor: Any, symbol: Any, history: History, asked: request.Request) -> _Route:
+    """It compiles at once, unless frozen weights have yet to get their values."""
+    name = symbol.list_outputs()[0].removesuffix("_output")
+    record = report.record_of(f"executor of {name}", history.key)
+    with record.compiling():
+        flags, arrays = executors.flags_of(executor), executors.arrays_of(executor)
+        route = _Route(executor, Dispatcher(symbol, history, asked, record, flags, arrays))
+    if executors.is_complete(executor) and not (route.trains or asked.options["freeze"]):
+        route.prepare()
+    return route
 
 
 def _route_of(executor: Any) -> _Route | None:
@@ -102,12 +81,11 @@ def bind(original: Any, symbol: Any, /, *args: Any, **kwargs: Any) -> Any:
     history = history_of(symbol)
     fuses = history.was_refused
     executor = bound(fuses)
-    route = _Route(executor, symbol, history, asked)
-    if route.compiles_early:
-        route.prepare()
-        if route.dispatcher.is_bound if fuses else route.closed:
+    route = _new_route(executor, symbol, history, asked)
+    if route.dispatcher.caller if fuses else route.closed:
+        with report.overhead():
             executor = bound(not fuses)
-            route.renewed(executor)
+        route.renewed(executor)
     return executor
 
 
@@ -115,9 +93,7 @@ def create_executor(original: Any, executor: Any, sym: Any, *args: Any, **kwargs
     """2.0's."""
     original(executor, sym, *args, **kwargs)
     if asked := request.current():
-        route = _Route(executor, sym, history_of(sym), asked)
-        if route.compiles_early and executors.is_complete(executor):
-            route.prepare()
+        _new_route(executor, sym, history_of(sym), asked)
 
 
 def reshape(
@@ -131,9 +107,9 @@ def reshape(
     if (route := _route_of(executor)) is None:
         return original(executor, partial_shaping, allow_up_sizing, **shapes)
     dispatcher, result = route.dispatcher, None
-    if dispatcher.account.is_paid and not dispatcher.is_bound:
+    if dispatcher.account.is_paid and not dispatcher.caller:
         route.prepare()  # a Module reshapes its first executor every time, and never calls it
-    is_running = dispatcher.is_bound and not (route.closed or executors.is_monitored(executor))
+    is_running = dispatcher.caller and not (route.closed or executors.is_monitored(executor))
     if is_running and not route.trains and len(executors.listed(executor)) == len(route.arrays):
         result = executors.reshaped(executor, shapes, allow_up_sizing)
     if result is None:
@@ -149,8 +125,8 @@ def forward(original: Any, executor: Any, /, is_train: bool = False, **kwargs: A
     if (route := _route_of(executor)) is None:
         return original(executor, is_train, **kwargs)
     route.ran_last = False
-    if is_train or mx.autograd.is_recording() or mx.autograd.is_training():
-        why = TRAINING
+    if is_train or is_training():
+        why = report.TRAINING
     elif executors.is_monitored(executor):
         why = "it has a monitor"
     elif not route.is_open():
@@ -174,9 +150,7 @@ def _dispatch(original: Any, executor: Any, route: _Route) -> Any:
         return executors.deliver(runtime.as_list(outputs), executor)
 
     out = () if runtime.IS_V2 else executor.outputs
-    return route.dispatcher.call(
-        route.arrays, lambda: original(executor, False), deliver, None, out
-    )
+    return route.dispatcher.call(route.arrays, lambda: original(executor, False), deliver, out=out)
 
 
 def _repeat_in_mxnet(executor: Any) -> Any:
@@ -208,7 +182,7 @@ def _compiled_symbol(executor: Any) -> Any:
     route = _route_of(executor)
     if route and not route.trains:
         route.prepare()
-    if route is None or route.closed or not route.dispatcher.is_bound:
+    if route is None or route.closed or not route.dispatcher.caller:
         return None
     compilation = route.dispatcher.compilation
     return compilation.result.symbol if compilation and compilation.result else None

@@ -28,7 +28,7 @@ def install(started: float) -> None:
         table.install_hooks(
             call_block=hybridizing.call_block, forward_block=hybridized.forward_block
         )
-    if hybridizes:
+    if hybridizes or reports:
         table.install_hooks(asnumpy=hybridizing.asnumpy)
     if reports:
         table.install_hooks(call_chosen=hybridized.count_call)

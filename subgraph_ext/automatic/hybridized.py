@@ -11,99 +11,104 @@ from ..host import blocks, bridge, runtime
 from ..host.gluon import internals
 from . import report, request
 from .compilations import history_of
-from .costs import Account, Shapes
 from .dispatcher import Dispatcher
 from .report import TRAINING, record_of_block
 
-CALLS_AS_WRITTEN = "calls as written"  # among the attachments of a block that we hybridized
-_KNOWN, _MOST_SIGNATURES = "routes and shapes by signature", 4096
-_UNKNOWN: Any = None, None
+# Among the attachments of a block that we hybridized: by signature, the seconds of its own code.
+AS_WRITTEN = "seconds as written"
 
 
 class _Route:
-    """From a block's arguments to a dispatcher, while the block has the same graph and arrays."""
+    """From a block's arguments to dispatchers, while the block has the same graph and arrays."""
 
     def __init__(self, block: Any, asked: request.Request) -> None:
-        graph = blocks.as_built(block)
-        weights = {name: param.data() for name, param in graph.params.items()}
+        self.request, self.record = asked, record_of_block(block)
+        with self.record.compiling():
+            self._graph = blocks.as_built(block)
+            self._history = history_of(self._graph.symbol)
         self._op = internals.cached_op(block)
-        self._held = internals.HeldArrays(graph.params.values())
-        self.places = [(name, at) for name, at in graph.order if at is not None]
-        history, record = history_of(graph.symbol), record_of_block(block)
-        account = Account(history.costs, list(weights.values()))
-        account.earlier_calls = internals.attachments(block).pop(CALLS_AS_WRITTEN, 0)
-        self.dispatcher = Dispatcher(
-            graph.symbol,
-            history,
-            asked,
-            record,
-            account,
-            weights,
-            [name for name, _ in self.places],
-            internals.flags_of(block),
-        )
+        self._held = internals.HeldArrays(self._graph.params.values())
+        self._places = {name: at for name, at in self._graph.order if at is not None}
+        self.dispatchers: dict[bytes, Dispatcher] = {}  # by the inputs' kind
+        self.is_running = False  # whether the backend answered last
 
     def is_current(self, block: Any) -> bool:
-        return self._op is internals.cached_op(block) and self._held.are_current()
-
-    def is_running(self, block: Any) -> bool:
-        dispatcher = self.dispatcher
         return (
-            dispatcher.is_bound
-            and request.still_holds(dispatcher.request)
-            and self.is_current(block)
+            self._op is internals.cached_op(block)
+            and request.still_holds(self.request)
+            and self._held.are_current()
         )
 
-    def call(self, block: Any, arrays: list[Any], shapes: Shapes, fallback: Any) -> Any:
-        named = {name: arrays[at] for name, at in self.places}
+    def add_dispatcher(self, block: Any, arrays: list[Any], kind: bytes) -> bool:
+        """False unless all arrays are on one device. Gluon's own errors explain that best."""
         try:
-            return self.dispatcher.call(
-                named, fallback, functools.partial(internals.regroup, block), shapes
-            )
+            weights = {name: param.data() for name, param in self._graph.params.items()}
+        except RuntimeError:
+            return False
+        read = [*weights.values(), *(arrays[at] for at in self._places.values())]
+        if len(set(map(runtime.device_of, read))) > 1:
+            return False
+        flags, inputs = internals.flags_of(block), list(self._places)
+        dispatcher = self.dispatchers[kind] = Dispatcher(
+            self._graph.symbol, self._history, self.request, self.record, flags, weights, inputs
+        )
+        dispatcher.seconds_as_written = internals.attachments(block).get(AS_WRITTEN, {})
+        dispatcher.account.earlier_calls = len(dispatcher.seconds_as_written)
+        return True
+
+    def call(self, block: Any, arrays: list[Any], signature: bytes, fallback: Any) -> Any:
+        dispatcher = self.dispatchers[bridge.kind(signature)]
+        named = {name: arrays[at] for name, at in self._places.items()}
+        regroup = functools.partial(internals.regroup, block)
+        try:
+            results = dispatcher.call(named, fallback, regroup, signature)
         except mx.MXNetError:
             # After an error, a CachedOp hides the cause until a call succeeds, and those are ours.
             if not internals.chosen_backend(block):
                 internals.forget_cached_op(block)
             raise
+        self.is_running = dispatcher.caller is not None
+        return results
 
 
 def call_graph(original: Any, block: Any, *args: Any) -> Any:
-    if (asked := request.current()) is None:
+    attachments = internals.attachments(block)
+    route = attachments.get(_Route)
+    route = route if route and route.is_current(block) else None
+    asked = route.request if route else request.current(draws=AS_WRITTEN in attachments)
+    if asked is None:
         return original(block, *args)
-    if _is_training():
+    if is_training():
         why = TRAINING
     elif internals.has_operator_hook(block):
         why = "it has an operator hook"
     elif (arrays := internals.flat_arrays(block, args)) is None:
         why = "its arguments are nested anew"
     else:
-        signature = bridge.signature(bridge.handles(arrays), len(arrays))
-        route, shapes = internals.attachments(block).get(_KNOWN, {}).get(signature, _UNKNOWN)
-        if not (route and route.dispatcher.request is asked and route.is_current(block)):
-            try:
-                route, shapes = _find_route(block, asked, signature)
-            except RuntimeError:  # a Parameter has no array here, which Gluon explains best
-                return original(block, *args)
-        return route.call(block, arrays, shapes, functools.partial(original, block, *args))
-    record_of_block(block).ran_in_mxnet(why)
-    return original(block, *args)
+        route = attachments[_Route] = route or _Route(block, asked)
+        kind = bridge.kind(signature := bridge.signature_of(arrays))
+        if kind in route.dispatchers or route.add_dispatcher(block, arrays, kind):
+            return route.call(block, arrays, signature, functools.partial(original, block, *args))
+        why = "its arrays are not on one device"
+    results = original(block, *args)
+    (route.record if route else record_of_block(block)).ran_in_mxnet(why)
+    return results
 
 
 def forward_block(original: Any, block: Any, *args: Any, **kwargs: Any) -> Any:
     """1.9 looks its arguments over for longer than a small model runs. Arrays like some that have
     passed before go straight to the backend."""
-    known: Any = (
-        internals.is_hybridized(block) and not kwargs and internals.attachments(block).get(_KNOWN)
-    )
-    arrays = (
-        known
-        and not (_is_training() or internals.has_operator_hook(block))
-        and internals.flat_arrays(block, args)
-    )
-    if arrays and all(isinstance(each, mx.nd.NDArray) for each in arrays):
-        route, shapes = known.get(bridge.signature(bridge.handles(arrays), len(arrays)), _UNKNOWN)
-        if route and route.is_running(block):
-            return route.call(block, arrays, shapes, lambda: _in_mxnet(original, block, args))
+    route: Any = internals.is_hybridized(block) and internals.attachments(block).get(_Route)
+    if (
+        route
+        and route.is_running
+        and not (kwargs or is_training() or internals.has_operator_hook(block))
+        and route.is_current(block)
+        and (arrays := internals.flat_arrays(block, args))
+        and all(isinstance(each, mx.nd.NDArray) for each in arrays)
+        and bridge.kind(signature := bridge.signature_of(arrays)) in route.dispatchers
+    ):
+        return route.call(block, arrays, signature, lambda: _in_mxnet(original, block, args))
     return original(block, *args, **kwargs)
 
 
@@ -112,24 +117,8 @@ def _in_mxnet(forward: Any, block: Any, args: Any) -> Any:
         return forward(block, *args)
 
 
-def _is_training() -> bool:
+def is_training() -> bool:
     return mx.autograd.is_training() or mx.autograd.is_recording()
-
-
-def _find_route(block: Any, asked: request.Request, signature: bytes) -> tuple[_Route, Shapes]:
-    specs, routes = bridge.specs(signature), internals.attachments(block)
-    kind = (asked, runtime.current_device(), *((len(s.shape or ()), *s[1:]) for s in specs))
-    route = routes.get(kind)
-    if route is None or not route.is_current(block):
-        route = routes[kind] = _Route(block, asked)
-        routes[_KNOWN] = {}
-    if len(routes[_KNOWN]) == _MOST_SIGNATURES:
-        routes[_KNOWN].clear()
-    known = routes[_KNOWN][signature] = (
-        route,
-        tuple(specs[at].shape or () for _, at in route.places),
-    )
-    return known
 
 
 def count_call(block: Any, state: blocks.State | None, is_training: bool) -> None:
@@ -143,4 +132,4 @@ def count_call(block: Any, state: blocks.State | None, is_training: bool) -> Non
         if not record.optimized:
             record.note("it was optimized already, so the variables did not touch it")
             record.describe(report.Coverage.of(runtime.to_graph(state.current.symbol), {}))
-        record.ran_compiled(0)
+        record.ran_compiled()

@@ -16,13 +16,13 @@ import mxnet as mx
 import numpy as np
 
 from .. import settings
-from ..host import blocks, inference, runtime
+from ..host import blocks, bridge, inference, runtime
 from ..host.compiling import measuring
 from ..host.gluon import internals
 from ..host.gluon.comparing import first_difference
 from . import costs, report, request
-from .compilations import history_of
-from .hybridized import CALLS_AS_WRITTEN
+from .compilations import History, history_of
+from .hybridized import AS_WRITTEN, is_training
 from .report import TRAINING, record_of_block
 from .snapshots import Snapshot
 from .summary import NOT_HYBRIDIZED
@@ -31,6 +31,7 @@ _CALLS_BEFORE_WARNING = 8  # a script may call a block a few times to initialise
 _MOST_SIGNATURES = 4096
 # Looking at this many settings takes as long as calling one operator from Python.
 _LEAST_ITEMS, _ITEMS_PER_NODE = 10_000, 500
+_WARM_SHARE = 0.7  # of a first call's time, which we also slow down by following its code
 _FIRST_CALL = "a graph this large takes over only when the block is called again"
 
 
@@ -64,19 +65,19 @@ _statuses: weakref.WeakKeyDictionary[Any, _Status] = weakref.WeakKeyDictionary()
 def call_block(original: Any, block: Any, /, *args: Any, **kwargs: Any) -> Any:
     if _thread.is_inside or kwargs:
         return original(block, *args, **kwargs)
-    status = _statuses.get(block)
+    # Another thread may have hybridized it for the length of its own call.
+    status = _statuses.get(block) if _statuses else None
     is_hybridized = internals.is_hybridized(block) and not (status and status.lock.locked())
     if is_hybridized or not _computes(block, args) or not (asked := request.current()):
         return original(block, *args)
     status = status or _statuses.setdefault(block, _Status(block))
     if not status.has_weights:
         return original(block, *args)
-    is_training = mx.autograd.is_training() or mx.autograd.is_recording()
     _thread.is_inside = True
     try:
-        if is_training or not settings.is_on(settings.HYBRIDIZE):
+        if is_training() or not settings.is_on(settings.HYBRIDIZE):
             results = original(block, *args)
-            _count(block, TRAINING if is_training else NOT_HYBRIDIZED)
+            _count(block, TRAINING if is_training() else NOT_HYBRIDIZED)
             return results
         if not status.refusal:
             with status.lock:
@@ -93,6 +94,7 @@ def asnumpy(original: Any, array: Any) -> Any:
     """The graph would hold these values, or the branch that they chose, for good."""
     if _thread.traces:
         raise RuntimeError("it reads an array's values in Python")
+    report.note_wait()
     return original(array)
 
 
@@ -106,6 +108,10 @@ def _leaves(value: Any) -> list[Any]:
     if type(value) in (list, tuple):
         return [leaf for each in value for leaf in _leaves(each)]
     return [] if value is None else [value]
+
+
+def _are_arrays(value: Any) -> bool:
+    return all(isinstance(each, mx.nd.NDArray) for each in _leaves(value))
 
 
 def _containers(value: Any) -> Any:
@@ -135,65 +141,73 @@ def _count(block: Any, why: str) -> None:
 def _call_hybridized(
     block: Any, status: _Status, asked: request.Request, args: Sequence[Any], run: Callable[[], Any]
 ) -> Any:
-    # 2.0 traces real arrays, so Python may have decided something by their sizes.
-    signature = (
-        repr(_containers(args)),
-        *(
-            (each.shape if runtime.IS_V2 else each.ndim, each.dtype)
-            if isinstance(each, mx.nd.NDArray)
-            else None
-            for each in _leaves(args)
-        ),
-    )
     snapshot = internals.attachments(block).get(Snapshot)
     is_stale = snapshot is None or internals.cached_op(block) is None or snapshot.change()
     if is_stale or len(status.proven) == _MOST_SIGNATURES:
         status.proven.clear()
         snapshot = None
-    if signature in status.proven:
+    if _kind_of(args) in status.proven:
         return _repacked(_as_graph(block, run), status.containers)
+
+    record, start = record_of_block(block), time.perf_counter()
     is_traced, snapshot = snapshot is not None, snapshot or Snapshot(block)
     generators = _random_state()
     with request.suspended(), snapshot.following_code():  # some children may be hybridized
         written = run()
-    start, record = time.perf_counter(), record_of_block(block)
+    if report.is_wanted() and _are_arrays(written):
+        runtime.finished(_leaves(written))
+    seconds = time.perf_counter() - start
     try:
-        if (changed := snapshot.change()) and not status.has_settled:
-            status.has_settled = True  # some blocks finish setting up in their first call
-            internals.forget_graph(block)
-            record.ran_in_mxnet(f"that call set '{changed}'")
-            return written
-        if blind_spot := snapshot.blind_spot():
-            raise _Unfit(f"{blind_spot} may change unseen")
-        _require_pure(block, changed, generators, [args, written])
-        if not is_traced:
-            _trace(block, args, snapshot)
-        elif internals.flat_arrays(block, args) is None:
-            raise _Unfit("its arguments are nested in more than one way")
-        history = history_of(internals.symbol_of(block))
-        if snapshot.size > _LEAST_ITEMS + _ITEMS_PER_NODE * history.costs.nodes:
-            raise _Unfit("watching all the settings that it may read would take too long")
+        with record.compiling():
+            if (changed := snapshot.change()) and not status.has_settled:
+                status.has_settled = True  # some blocks finish setting up in their first call
+                internals.forget_graph(block)
+                record.ran_in_mxnet(f"that call set '{changed}'")
+                return written
+            _require_pure(block, snapshot, changed, generators, [args, written])
+            history = _history(block, args, snapshot, is_traced)
         is_first, status.was_called = not status.was_called, True
         status.containers = _containers(written)
-        record.compile_seconds += time.perf_counter() - start
+        timings = internals.attachments(block).setdefault(AS_WRITTEN, {})
+        signature = bridge.signature_of(_leaves(args))
         if is_first and asked.is_optional and history.costs.nodes > costs.ORDINARY_NODES:
             if history.draws and _has_shapes_of(block, args, written):
-                status.proven.add(signature)  # a sampler's values could not be compared anyway
-            internals.attachments(block)[CALLS_AS_WRITTEN] = 1
+                status.proven.add(_kind_of(args))  # a sampler's values could not be compared anyway
+            timings[signature] = seconds * _WARM_SHARE
             record.ran_in_mxnet(_FIRST_CALL)
             return written
+        record.compile_seconds += seconds  # the graph now does it again
         if asked.is_checked and record.speed_up is None:
-            with request.suspended():
-                timed = [lambda: measuring.wait_for(_leaves(run()))]
-                (record.seconds_as_written,) = measuring.in_turn(timed)
+            with request.suspended(), report.overhead():
+                runs = [lambda: measuring.wait_for(_leaves(run()))]
+                (timings[signature],) = measuring.in_turn(runs)
         results = _proven_results(block, args, run, written, history.draws)
     except _Unfit as unfit:
         status.refusal = f"it cannot be hybridized: {unfit}"
         internals.forget_graph(block)
         record.ran_in_mxnet(status.refusal)
         return written
-    status.proven.add(signature)
+    status.proven.add(_kind_of(args))
     return _repacked(results, status.containers)
+
+
+def _kind_of(args: Sequence[Any]) -> Hashable:
+    """What one proof holds for. 2.0 traces real arrays, so Python may have gone by their sizes."""
+    if not _are_arrays(args):
+        return None
+    signature = bridge.signature_of(_leaves(args))
+    return repr(_containers(args)), signature if runtime.IS_V2 else bridge.kind(signature)
+
+
+def _history(block: Any, args: Sequence[Any], snapshot: Snapshot, is_traced: bool) -> History:
+    if not is_traced:
+        _trace(block, args, snapshot)
+    elif internals.flat_arrays(block, args) is None:
+        raise _Unfit("its arguments are nested in more than one way")
+    history = history_of(internals.symbol_of(block))
+    if snapshot.size > _LEAST_ITEMS + _ITEMS_PER_NODE * history.costs.nodes:
+        raise _Unfit("watching all the settings that it may read would take too long")
+    return history
 
 
 def _as_graph(block: Any, run: Callable[[], Any]) -> Any:
@@ -205,14 +219,18 @@ def _random_state() -> Any:
     return random.getstate(), pickle.dumps(np.random.get_state())
 
 
-def _require_pure(block: Any, changed: str | None, generators: Any, values: Any) -> None:
+def _require_pure(
+    block: Any, snapshot: Snapshot, changed: str | None, generators: Any, values: Any
+) -> None:
+    if blind_spot := snapshot.blind_spot():
+        raise _Unfit(f"{blind_spot} may change unseen")
     if changed:
         raise _Unfit(f"a call changes '{changed}'")
     if generators != _random_state():
         raise _Unfit("it draws random numbers in Python")
     if any(map(internals.has_hooks, internals.family(block))):
         raise _Unfit("it has forward hooks")
-    if not all(isinstance(each, mx.nd.NDArray) for each in _leaves(values)):
+    if not _are_arrays(values):
         raise _Unfit("it takes or returns something other than arrays")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import hashlib
 import json
 import logging
@@ -11,7 +12,7 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from ..backend import owner_name
 from ..graph import Graph
 from ..host.gluon import internals
 from ..partition.regions import left, members, walk
-from .summary import summary
+from .summary import SLOWEST_RATE, summary
 
 TRAINING = "training"
 _MOST_RECORDS, _SAVE_SECONDS = 1000, 0.25
@@ -62,44 +63,47 @@ class Record:
     coverage: Coverage = NO_COVERAGE
     notes: list[str] = field(default_factory=list)
     compile_seconds: float = 0
-    check_seconds: float = 0
-    work: float = 0  # of the optimized calls, as costs.py counts it
-    # The work and the seconds of those that were timed: all, and those at shapes seen before.
-    timed_work: float = 0
-    timed_seconds: float = 0
-    warm_work: float = 0
-    warm_seconds: float = 0
-    mxnet_rate: float | None = None  # its seconds for a unit of work, if it was timed
+    call_seconds: float = 0  # of the optimized calls
+    work: float = 0  # of those, as costs.py counts it
+    unfused_work: float = 0  # of the calls that MXNet ran without the fusion that it would use
+    own_rate: float = 0  # the backend's seconds for a unit of work, when last waited for
+    mxnet_rate: float | None = None  # and MXNet's, if it was timed
     error: float | None = None  # the largest that a check found
     is_wrong: bool = False
     speed_up: float | None = None
-    seconds_as_written: float | None = None  # of the present call, had we not hybridized
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.compile_seconds += time.perf_counter() - start
 
     @property
     def wants_timing(self) -> bool:
         """Whether to wait for this call, which is otherwise asynchronous."""
         calls = self.optimized
         is_due = calls < 4 or calls % (17 if calls < 200 else 101) == 0  # primes meet any cycle
-        return is_due and (_output.is_wanted or log.isEnabledFor(logging.INFO))
+        return is_due and is_wanted()
 
-    def timed(self, work: float, seconds: float, is_warm: bool, is_counted: bool = True) -> None:
-        if is_warm and self.optimized > 100 and self.warm_work:  # one stall stands for many calls
-            seconds = min(seconds, 5 * work * self.warm_seconds / self.warm_work)
-        self.timed_work += work * is_counted
-        self.timed_seconds += seconds * is_counted
-        self.warm_work += work * is_warm
-        self.warm_seconds += seconds * is_warm
-
-    def ran_compiled(self, work: float) -> None:
+    def ran_compiled(
+        self, work: float = 0, start: float = 0, end: float = 0, has_finished: bool = False
+    ) -> None:
+        seconds = end - start
+        if has_finished and work:  # one stall must not stand for many calls
+            self.own_rate = min(seconds / work, 1.5 * self.own_rate or seconds / work)
         self.optimized += 1
         self.work += work
-        _output.save(self.optimized == 1)
+        self.call_seconds += max(seconds, work * self.own_rate)
+        _process.overlap(start)
+        _process.queued += work * (self.mxnet_rate or SLOWEST_RATE)
+        _process.since = time.perf_counter()
+        _process.save(self.optimized == 1)
 
     def ran_in_mxnet(self, why: str) -> None:
         count = self.fallbacks[why] = self.fallbacks.get(why, 0) + 1
         if count == 1:
             log.info("%s: a call ran in MXNet: %s", self.model, why)
-        _output.save(is_news=count == 1)
+        _process.save(is_news=count == 1)
 
     def describe(self, coverage: Coverage) -> None:
         if coverage != self.coverage:
@@ -111,7 +115,7 @@ class Record:
         if text not in self.notes:
             self.notes.append(text)
             log.log(level, "%s: %s", self.model, text)
-            _output.save(is_news=True)
+            _process.save(is_news=True)
 
 
 records: dict[str, Record] = {}
@@ -134,22 +138,33 @@ def record_of_block(block: Any) -> Record:
     return record
 
 
-class _Output:
-    """Under `subgraph-ext run`, a file for each process. That may be killed, or leave without
-    Python's clean-up, so it saves as it goes."""
+class _Process:
+    """Its seconds that belong to no model. Under `subgraph-ext run` it has a file, and since it may
+    be killed, or leave without Python's clean-up, it saves as it goes."""
 
     is_wanted = False
     folder = ""
-    start_seconds = 0.0
 
-    def reset(self) -> None:
+    def __init__(self) -> None:
         self._name, self._lock = f"{time.time_ns()}-{os.getpid()}", threading.Lock()
-        self._due = 0.0
+        self._due = self.overhead_seconds = 0.0
+        # MXNet would have computed while the script went on, and that time is not ours to save.
+        self.overlapped_seconds = self.queued = self.since = 0.0
+
+    def overlap(self, until: float) -> None:
+        """The script has run by itself since the last call."""
+        seconds = max(0, min(until - self.since, self.queued))
+        self.overlapped_seconds += seconds
+        self.queued -= seconds
 
     def contents(self, is_final: bool) -> dict[str, Any]:
         every = [{**vars(each), "fallbacks": dict(each.fallbacks)} for each in [*records.values()]]
-        called = [each for each in every if each["optimized"] or each["fallbacks"]]
-        return {"is_final": is_final, "start_seconds": self.start_seconds, "records": called}
+        return {
+            "is_final": is_final,
+            "overhead_seconds": self.overhead_seconds,
+            "overlapped_seconds": self.overlapped_seconds,
+            "records": every,
+        }
 
     def save(self, is_news: bool, is_final: bool = False) -> None:
         # With hundreds of models, each new one is no longer worth a file of all of them.
@@ -176,31 +191,43 @@ class _Stderr(logging.StreamHandler):
 
 
 def _count_afresh() -> None:
-    _output.reset()
-    _output.start_seconds = 0
+    _Process.__init__(_process)
     for record in records.values():  # dispatchers hold them
         vars(record).update(vars(Record(record.model, record.key, coverage=record.coverage)))
 
 
-_output = _Output()
-_output.reset()
+_process = _Process()
 os.register_at_fork(after_in_child=_count_afresh)
 
 
 def is_wanted() -> bool:
-    return _output.is_wanted
+    return _process.is_wanted or log.isEnabledFor(logging.INFO)
+
+
+@contextlib.contextmanager
+def overhead() -> Iterator[None]:
+    """Time that stock MXNet would not have spent."""
+    start = time.perf_counter()
+    yield
+    _process.overhead_seconds += time.perf_counter() - start
+
+
+def note_wait() -> None:
+    """The script now waits for its results."""
+    _process.overlap(time.perf_counter())
+    _process.queued = 0
 
 
 def start(start_seconds: float) -> None:
     """`start_seconds` is what this package added to `import mxnet`."""
-    _output.is_wanted, _output.start_seconds = True, start_seconds
-    _output.folder = os.environ.get(settings.RUN_FOLDER, "")
-    if _output.folder:
-        _output.save(is_news=True)
-        atexit.register(_output.save, True, True)
+    _process.is_wanted, _process.overhead_seconds = True, start_seconds
+    _process.folder = os.environ.get(settings.RUN_FOLDER, "")
+    if _process.folder:
+        _process.save(is_news=True)
+        atexit.register(_process.save, True, True)
         return
     handler = _Stderr()
     handler.setFormatter(logging.Formatter("subgraph_ext: %(message)s"))
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    atexit.register(lambda: log.info("%s", summary([_output.contents(is_final=True)])))
+    atexit.register(lambda: log.info("%s", summary([_process.contents(is_final=True)])))

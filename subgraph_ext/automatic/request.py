@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import settings
 from ..host.libraries import names
-from . import options
+from . import options, report
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +43,14 @@ def suspended() -> Iterator[None]:
         _thread.is_suspended = before
 
 
-def current() -> Request | None:
-    """None if no backend is named, or one of MXNet's own. A mistake raises."""
+def current(draws: bool = False) -> Request | None:
+    """None if no backend is named, or one of MXNet's own. A mistake raises. With `draws`, the
+    backend may take samplers, and so give other random numbers than MXNet would."""
     name = names.value_of_variable()
     if not name or name in settings.HOST_BACKENDS or _thread.is_suspended:
         return None
-    get = os.environ.get
-    return _request(name, get(settings.OPTIONS, ""), get(settings.COMPILE), get(settings.CHECK))
+    variables = settings.OPTIONS, settings.COMPILE, settings.CHECK
+    return _request(name, draws, *(os.environ.get(each, "") for each in variables))
 
 
 def still_holds(request: Request) -> bool:
@@ -58,7 +59,8 @@ def still_holds(request: Request) -> bool:
 
 
 @functools.cache
-def _request(name: str, text: str, *flags: str | None) -> Request:
+@report.overhead()
+def _request(name: str, draws: bool, text: str, *flags: str) -> Request:
     options.run_plugins(os.environ.get(settings.RUN_PLUGINS, ""))
     is_forced, is_checked = settings.compiles_always(), settings.is_on(settings.CHECK)
     variable = settings.BACKEND
@@ -68,4 +70,5 @@ def _request(name: str, text: str, *flags: str | None) -> Request:
         given, is_pure = options.parse(name, text)
     except (ValueError, TypeError, OSError) as error:
         raise ValueError(f"{variable}: {error}") from None
+    given = {"samplers": "backend" if draws and not is_checked else "mxnet", **given}
     return Request(name, given, is_forced, is_pure and not (is_forced or is_checked), is_checked)

@@ -13,16 +13,21 @@ _HEADER = (
     "model", "calls", "optimized", "regions", "nodes taken", "compiling", "saved", "error", "speed-up"
 )  # fmt: skip
 _MOST_ROWS, _MOST_CAUSES = 20, 6
-_CALL_SECONDS = 2e-5  # what deciding and counting add to any call
-# Where MXNet was not timed: its seconds for a unit of work, and its most against ours.
-_ASSUMED_RATE, _ASSUMED_SPEED_UP = 1e-6, 3
+_CALL_SECONDS = 5e-5  # what deciding and counting add to any call
+# MXNet's seconds for a unit of work. A timing beyond the slowest met a stall.
+_USUAL_RATE, SLOWEST_RATE = 1e-6, 4e-6
+_USUAL_SPEED_UP = 3
+_DRIFT = 1.5  # how much a machine's speed changes between a timing and the calls that it stands for
 
 
 def summary(processes: Sequence[Mapping[str, Any]], launch_seconds: float = 0) -> Report:
-    models = _merged(processes)
-    cost = launch_seconds + sum(each["start_seconds"] for each in processes)
-    cost += sum(each["compile_seconds"] + each["check_seconds"] for each in models)
+    every = _merged(processes)
+    models = [each for each in every if each["optimized"] or each["fallbacks"]]
+    cost = launch_seconds + sum(each["overhead_seconds"] for each in processes)
+    cost += sum(each["compile_seconds"] for each in every)
     saved = sum(each["saved_seconds"] for each in models)
+    least_gain = sum(each["surely_saved_seconds"] for each in models) - _DRIFT * cost
+    least_gain -= sum(each["overlapped_seconds"] for each in processes)
     is_right = not any(each["is_wrong"] for each in models)
     data = {"models": models, "ok": is_right, "gained_seconds": saved - cost}
     if not models:
@@ -35,34 +40,41 @@ def summary(processes: Sequence[Mapping[str, Any]], launch_seconds: float = 0) -
         alike.setdefault(tuple(_remarks(model)), []).append(model["model"])
     parts += ["\n  ".join([some(names), *remarks]) for remarks, names in alike.items() if remarks]
     spent_on = "Starting, compiling and checking" if is_checked else "Starting and compiling"
-    outcome = "gained about" if saved > cost else "LOST about"
     parts.append(
         f"{spent_on} took {cost:.2f} s, and calls saved about {saved:.2f} s: "
-        f"the script {outcome} {abs(saved - cost):.2f} s."
+        + _verdict(saved - cost, least_gain)
     )
     is_idle = is_right and not any(each["optimized"] for each in models)
     title = "no call was optimized, or checked:" if is_idle else "what became of each model:"
     return Report(data, "\n\n".join([title, *parts]))
 
 
-def _saved_seconds(record: Mapping[str, Any]) -> float:
-    """MXNet's time for the optimized calls, less ours. Calls that were not timed count as the
-    warm ones that were."""
-    warm_rate = record["warm_seconds"] / record["warm_work"] if record["warm_work"] else None
-    ours = record["timed_seconds"] + (record["work"] - record["timed_work"]) * (warm_rate or 0)
-    rate = record["mxnet_rate"]
-    if not (rate and rate > 0):
-        our_rate = warm_rate or ours / (record["work"] or 1)
-        rate = min(_ASSUMED_RATE, _ASSUMED_SPEED_UP * our_rate)
+def _verdict(gain: float, least_gain: float) -> str:
+    if gain <= 0:
+        return f"the script LOST about {-gain:.2f} s."
+    if least_gain < 0.01:
+        return "too little, or too unsure, to tell whether the script was faster."
+    return f"the script gained at least {min(gain, least_gain):.2f} s."
+
+
+def _savings(record: Mapping[str, Any]) -> dict[str, float]:
+    """MXNet's time less ours: the likeliest, and the least that the timings allow."""
+    work, timed_rate = record["work"], min(record["mxnet_rate"] or 0, SLOWEST_RATE)
+    rate = timed_rate or min(_USUAL_RATE, _USUAL_SPEED_UP * record["own_rate"])
     calls = record["optimized"] + sum(record["fallbacks"].values())
-    return record["work"] * rate - ours - calls * _CALL_SECONDS
+    ours = record["call_seconds"] + calls * _CALL_SECONDS
+    at_worst = ours + record["unfused_work"] * _USUAL_RATE
+    return {
+        "saved_seconds": work * rate - ours,
+        "surely_saved_seconds": work * timed_rate / _DRIFT - at_worst,
+    }
 
 
 def _merged(processes: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     copies: dict[str, list[Mapping[str, Any]]] = {}
     for process in processes:
         for record in process["records"]:
-            more = {"is_final": process["is_final"], "saved_seconds": _saved_seconds(record)}
+            more = {"is_final": process["is_final"], **_savings(record)}
             copies.setdefault(record["key"], []).append({**record, **more})
     names: Counter[str] = Counter()
     models = []
@@ -77,7 +89,7 @@ def _total(name: str, records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     def every(key: str) -> list[Any]:
         return [each[key] for each in records if each[key] is not None]
 
-    summed = ("optimized", "compile_seconds", "check_seconds", "saved_seconds")
+    summed = ("optimized", "compile_seconds", "saved_seconds", "surely_saved_seconds")
     return {
         "model": name,
         **{key: sum(every(key)) for key in summed},

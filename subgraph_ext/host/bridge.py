@@ -38,8 +38,18 @@ def handles(arrays: Sequence[Any]) -> Any:
     return (c_void_p * len(arrays))(*[array.handle for array in arrays])
 
 
+def signature_of(arrays: Sequence[Any]) -> bytes:
+    return signature(handles(arrays), len(arrays))
+
+
 def specs_of(arrays: Sequence[Any]) -> tuple[Spec, ...]:
-    return specs(signature(handles(arrays), len(arrays)))
+    return specs(signature_of(arrays))
+
+
+@functools.lru_cache(maxsize=4096)
+def kind(text: bytes) -> bytes:
+    """A signature less its sizes: each array's device, dtype, storage type and rank."""
+    return b";".join(b" ".join(each.split()[:5]) for each in text.split(b";"))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -171,6 +171,7 @@ def substitute(graph: Graph, replacements: Sequence[tuple[Region, Node]], naming
             ref.node.name = name
         else:
             outputs[old] = Ref(Node("_copy", name, [ref]))
+        outputs[old].node.specs[outputs[old].output] = old.spec
     graph.outputs = [outputs[ref] for ref in graph.outputs]
     graph.refresh()
 

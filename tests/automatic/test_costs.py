@@ -140,24 +140,71 @@ def test_changing_weights_go_back_at_the_same_call_and_return_once_they_rest(mon
     assert ran[0] and not all(ran[:20]) and ran[-1] and ran == run()
 
 
-def told(compile_seconds=0.0, start_seconds=0.0, **timings):
-    record = report.Record("Net", "", 10, work=1e6, compile_seconds=compile_seconds, **timings)
-    process = {"is_final": True, "start_seconds": start_seconds, "records": [vars(record)]}
-    return str(summary([process]))
+def told(overhead_seconds=0.0, overlapped_seconds=0.0, **given):
+    """Of ten calls that took half a second, and two seconds in MXNet."""
+    timings = {"work": 1e6, "call_seconds": 0.5, "own_rate": 5e-7, "mxnet_rate": 2e-6, **given}
+    process = {
+        "is_final": True,
+        "overhead_seconds": overhead_seconds,
+        "overlapped_seconds": overlapped_seconds,
+        "records": [vars(report.Record("Net", "", 10, **timings))],
+    }
+    return str(summary([process])).splitlines()[-1]
 
 
-def test_the_report_shows_no_success_for_a_script_that_lost():
-    warm = {"timed_work": 1e5, "timed_seconds": 0.05, "warm_work": 1e5, "warm_seconds": 0.05}
-    assert "gained about 1.30 s" in told(0.2, mxnet_rate=2e-6, **warm)
-    assert "LOST about 0.50 s" in told(2, mxnet_rate=2e-6, **warm)
-    assert "LOST about 0.10 s" in told(0, 1.6, mxnet_rate=2e-6, **warm)
-    assert "LOST about 0.30 s" in told(mxnet_rate=2e-7, **warm)
+def test_the_report_says_what_was_gained_or_lost():
+    assert told(compile_seconds=0.2).endswith("about 1.50 s: the script gained at least 0.53 s.")
+    assert "LOST about 0.50 s" in told(compile_seconds=2)
+    assert "LOST about 0.10 s" in told(overhead_seconds=1.6)
+    assert "LOST about 0.30 s" in told(mxnet_rate=2e-7)
 
 
-def test_the_report_times_mxnet_once_that_is_a_small_part(records, monkeypatch):
-    monkeypatch.setattr(report._output, "is_wanted", True)
+@pytest.mark.parametrize(
+    "doubt",
+    [
+        {"compile_seconds": 1.4},  # near breaking even
+        {"mxnet_rate": 6e-7},
+        {"mxnet_rate": None},  # it was never timed
+        {"mxnet_rate": 1e-3, "call_seconds": 3},  # it was timed during a stall
+        {"overlapped_seconds": 1},
+        {"unfused_work": 1e6},
+    ],
+)
+def test_the_report_claims_no_gain_that_it_cannot_show(doubt):
+    assert "too unsure" in told(**doubt)
+
+
+@pytest.fixture
+def process(monkeypatch):
+    monkeypatch.setattr(report, "_process", report._Process())
+    report._process.is_wanted = True
+    return report._process
+
+
+def test_time_that_mxnet_would_have_spent_beside_the_script_is_no_gain(process):
+    record = report.Record("Net", "", mxnet_rate=1e-6)
+
+    def call(at, then_waits=False):
+        record.ran_compiled(2e6, at, at)
+        process.since = at
+        if then_waits:
+            process.queued = 0
+
+    call(0, then_waits=True)
+    call(5)
+    assert process.overlapped_seconds == 0
+    call(6)
+    call(20)
+    assert process.overlapped_seconds == pytest.approx(4)
+    report.note_wait()
+    assert process.overlapped_seconds == pytest.approx(6) and process.queued == 0
+
+
+def test_the_report_times_mxnet_once_that_is_a_small_part(records, process):
     executor, expected = unrolled(10, rows=64, width=64)
     (record,) = records
     takers(executor, expected, 20)
-    assert record.mxnet_rate is None and record.compile_seconds > 0 and record.warm_seconds > 0
+    assert record.mxnet_rate is None and record.compile_seconds > 0 and record.call_seconds > 0
+    before = process.overhead_seconds
     assert all(takers(executor, expected, 400)) and record.mxnet_rate > 0
+    assert process.overhead_seconds > before

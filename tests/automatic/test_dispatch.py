@@ -172,6 +172,24 @@ def test_the_short_way_into_a_block_notices_all_that_gluon_would(monkeypatch):
     assert not net(x).asnumpy().any()
 
 
+@pytest.mark.parametrize("device", [mx.cpu(1), mx.Context("cpu_shared")])
+def test_an_input_on_another_device_fares_as_in_mxnet(device, monkeypatch):
+    table.install_hooks(forward_block=hybridized.forward_block)
+    net, x = small_net()
+    net.hybridize()
+
+    def outcome():
+        net(x).wait_to_read()
+        try:
+            return net(x.copyto(device)).shape
+        except RuntimeError as error:
+            return type(error)
+
+    expected, before = outcome(), native_calls()
+    monkeypatch.setenv(VARIABLE, "onednn_ext")
+    assert [outcome(), outcome()] == [expected] * 2 and native_calls() == before + 2
+
+
 def test_parts_of_a_graph_that_share_nothing_are_one_region(classic, monkeypatch):
     monkeypatch.setenv(VARIABLE, "onednn_ext")
     a, b = mx.sym.var("a"), mx.sym.var("b")

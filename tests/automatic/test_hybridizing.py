@@ -191,6 +191,23 @@ def test_a_new_child_and_a_new_hook_are_seen():
     assert seen == [1]
 
 
+def test_a_block_that_samples_is_one_region_and_repeats_under_a_seed(records):
+    def noise(net, y):
+        if runtime.IS_V2:
+            return net.layer(y + mx.np.random.normal(size=(4, 3)))
+        F = mx.sym if isinstance(y, mx.sym.Symbol) else mx.nd
+        return net.layer(F.random.normal_like(y))
+
+    def draws():
+        net = Net(noise)
+        mx.random.seed(1)
+        return np.array([net(ones()).asnumpy() for _ in range(3)])
+
+    first = draws()
+    assert np.array_equal(first, draws()) and not np.array_equal(first[1], first[2])
+    assert [(each.optimized, each.coverage.is_whole) for each in records] == [(6, True)]
+
+
 def test_a_debugger_keeps_its_place():
     entered, outer = [], sys.gettrace()
 

@@ -10,8 +10,7 @@ __version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .api.loading import load
-    from .api.optimize import optimize
+    from .api.optimize import load, optimize
     from .api.predictor import Predictor
     from .backend import (
         Backend,
@@ -42,8 +41,7 @@ _NAMES_BY_MODULE = {
     "host.registry": "attribute",
     "host.runtime": "as_symbol",
     "native": "lib_path cache_info set_cache_capacity set_memory_limit clear_cache",
-    "api.optimize": "optimize",
-    "api.loading": "load",
+    "api.optimize": "optimize load",
     "api.predictor": "Predictor",
     "tools.explain": "explain",
     "tools.export": "export_onnx",

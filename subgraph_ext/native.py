@@ -5,12 +5,9 @@ from __future__ import annotations
 import ctypes
 import functools
 import json
-import operator
-import struct
 import weakref
 from collections.abc import Mapping, Sequence
-from ctypes import addressof, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
-from itertools import starmap
+from ctypes import c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +18,6 @@ PYTHON_OPERATOR = "_subgraph_ext_python"
 DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
 _LIBRARY = "lib/libsubgraph_ext.so"
 _CODES = {np.dtype(name): code for code, name in enumerate(DTYPES)}
-MOST_SIGNATURES = 1024
 
 Type = tuple[tuple[int, ...], np.dtype]  # a shape and a dtype
 
@@ -54,8 +50,7 @@ def lib_path() -> str:
 @functools.cache
 def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(lib_path())
-    loaded.sx_error.restype = loaded.sx_region_run.restype = c_char_p
-    loaded.sx_copy_string.restype = c_void_p
+    loaded.sx_error.restype = c_char_p
     loaded.sx_hash.restype = ctypes.c_uint64
     return loaded
 
@@ -144,85 +139,47 @@ def as_numpy(array: Array) -> np.ndarray:
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
-type_of = operator.attrgetter("shape", "dtype")
-_first_byte: Any = c_char.from_buffer
-
-
-def addresses_of(arrays: Sequence[np.ndarray]) -> list[int]:
-    try:
-        return [*map(addressof, map(_first_byte, arrays))]  # a third of the time of .ctypes
-    except (TypeError, ValueError):  # one is read-only, empty or not contiguous
-        if not all(array.flags.c_contiguous for array in arrays):
-            raise TypeError("expected contiguous arrays") from None
-        return [array.ctypes.data for array in arrays]
-
-
-class Layout:
-    """Arrays of given types as the library takes them, with all but their addresses prepared."""
-
-    def __init__(self, types: Sequence[Type]) -> None:
-        self.types, self.count = types, c_size_t(len(types))
-        self._shapes = [(c_int64 * len(shape))(*shape) for shape, _ in types]
-        self._pack = struct.Struct("PPiiN" * len(types)).pack  # as `Array`
-        self._fields: list[int] = []
-        for shape, (_, dtype) in zip(self._shapes, types):
-            if dtype not in _CODES:
-                raise TypeError(f"expected an array of one of {DTYPES}, not {dtype}")
-            self._fields += [0, addressof(shape), len(shape), _CODES[dtype], 0]
-
-    @classmethod
-    def parse(cls, answer: str) -> Layout:
-        """From a line for each array: its dtype, then its sizes."""
-        lines = map(str.split, answer.splitlines())
-        return cls([(tuple(map(int, shape)), np.dtype(dtype)) for dtype, *shape in lines])
-
-    def at(self, addresses: Sequence[int]) -> bytes:
-        """Valid for as long as this object."""
-        fields = self._fields.copy()
-        fields[::5] = addresses
-        return self._pack(*fields)
+def described(arrays: Sequence[np.ndarray]) -> tuple[Any, c_size_t]:
+    """As the library takes them: each as an `Array`, and their number."""
+    entries = (Array * len(arrays))()
+    for entry, array in zip(entries, arrays):
+        if array.dtype not in _CODES or not array.flags.c_contiguous:
+            raise TypeError(f"expected a contiguous array of one of {DTYPES}, not {array.dtype}")
+        entry.data, entry.shape = array.ctypes.data, (c_int64 * array.ndim)(*array.shape)
+        entry.rank, entry.dtype = array.ndim, _CODES[array.dtype]
+    return entries, c_size_t(len(arrays))
 
 
 class Runner:
-    """A compiled node, run on NumPy arrays without MXNet. Any thread may call it."""
+    """One compiled node on NumPy arrays, for tuning and the tools. Any thread may call it."""
 
     def __init__(self, attrs: Mapping[str, str], frozen: np.ndarray | None) -> None:
         self._frozen = [] if frozen is None else [frozen]
-        self._frozen_at = addresses_of(self._frozen)
         self._binding = Binding(self._frozen)
         self._handle = c_void_p()
-        self._layouts: dict[tuple[Type, ...], tuple[Layout, Layout]] = {}
-        self._run = library().sx_region_run
+        self._last: tuple[list[Type] | None, list[Type]] = None, []  # of inputs, and of outputs
         names = (attrs.get(key, "") for key in ("plan", "plan_hash", "artifact"))
         call("sx_region_open", *names, self._binding.name, ctypes.byref(self._handle))
         weakref.finalize(self, call, "sx_region_close", self._handle).atexit = False
 
-    def _describe(self, inputs: Sequence[np.ndarray]) -> tuple[Layout, bytes]:
-        layout = Layout([(each.shape, each.dtype) for each in (*inputs, *self._frozen)])
-        return layout, layout.at(addresses_of(inputs) + self._frozen_at)
+    def _call(self, name: str, inputs: Sequence[np.ndarray], *rest: Any) -> str:
+        return call(name, self._handle, *described([*inputs, *self._frozen]), *rest)
 
-    def _layouts_for(self, inputs: Sequence[np.ndarray]) -> tuple[Layout, Layout]:
-        """Those of the inputs and the outputs. Shapes are inferred once for each signature."""
-        signature = tuple(map(type_of, inputs))
-        if (layouts := self._layouts.get(signature)) is None:
-            taken, arrays = self._describe(inputs)
-            given = Layout.parse(call("sx_region_types", self._handle, arrays, taken.count))
-            if len(self._layouts) >= MOST_SIGNATURES:
-                self._layouts.clear()
-            layouts = self._layouts[signature] = taken, given
-        return layouts
+    def output_types(self, inputs: Sequence[np.ndarray]) -> list[Type]:
+        """Nothing runs."""
+        taken, given = self._last
+        if taken != (types := [(each.shape, each.dtype) for each in inputs]):
+            lines = map(str.split, self._call("sx_region_types", inputs).splitlines())
+            given = [(tuple(map(int, shape)), np.dtype(dtype)) for dtype, *shape in lines]
+            self._last = types, given
+        return given
 
     def shapes(self, inputs: Sequence[np.ndarray]) -> list[tuple[int, ...]]:
-        """Those of the outputs. Nothing runs."""
-        return [shape for shape, _ in self._layouts_for(inputs)[1].types]
+        return [shape for shape, _ in self.output_types(inputs)]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        taken, given = self._layouts_for(inputs)
-        outputs = [*starmap(np.empty, given.types)]
-        sources = taken.at(addresses_of(inputs) + self._frozen_at)
-        targets = given.at(addresses_of(outputs))
-        if self._run(self._handle, sources, taken.count, targets, given.count) is None:
-            raise failure()
+        outputs = [np.empty(*each) for each in self.output_types(inputs)]
+        self._call("sx_region_run", inputs, *described(outputs))
         return outputs
 
     def profile(
@@ -232,6 +189,4 @@ class Runner:
 
         With `pieces`, one thread runs everything, and times each piece of each thread's share.
         """
-        layout, arrays = self._describe(inputs)
-        arguments = arrays, layout.count, algorithm, repeats, pieces
-        return json.loads(call("sx_region_profile", self._handle, *arguments))
+        return json.loads(self._call("sx_region_profile", inputs, algorithm, repeats, pieces))

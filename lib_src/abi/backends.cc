@@ -1,4 +1,4 @@
-// MXNet's entry points for partitioners and graph passes, which all lead to Python.
+// MXNet's entry points for partitioners, which all lead to Python.
 //
 // MXNet refuses a name that it has seen, so each load reports only the backends added since the
 // last one. Python serialises adding and loading.
@@ -10,17 +10,11 @@
 
 namespace {
 
-struct Names {
-  std::string pass, property;
-};
-
-std::vector<Names> added, loading;
+std::vector<std::string> added, loading;
 
 }  // namespace
 
-SX_EXPORT void sx_add_backend(const char* pass, const char* property) {
-  added.push_back({pass, property});
-}
+SX_EXPORT void sx_add_property(const char* name) { added.push_back(name); }
 SX_EXPORT void sx_set_callbacks(const sx::Callbacks* callbacks) { sx::callbacks = *callbacks; }
 
 SX_EXPORT int _opVersion() { return 11; }
@@ -40,13 +34,13 @@ SX_EXPORT void _opCallFree(void* pointer) { std::free(pointer); }
 SX_EXPORT int _partRegSize() { return static_cast<int>(loading.size()); }
 
 SX_EXPORT int _partRegGetCount(int index, const char** name) {
-  *name = loading[index].property.c_str();
+  *name = loading[index].c_str();
   return 1;
 }
 
 SX_EXPORT void _partRegGet(int index, int, const char** strategy, void** supported_ops,
                            void** create_selector, void** review, const char** operator_name) {
-  *strategy = loading[index].property.c_str();
+  *strategy = loading[index].c_str();
   *supported_ops = *review = &sx::callbacks;  // opaque to the host, which only tests for null
   *create_selector = nullptr;
   *operator_name = "_subgraph_ext_python";
@@ -60,32 +54,17 @@ SX_EXPORT int _partCallReviewSubgraph(void*, const char* json, int, int* accept,
   return sx::callbacks.review(json, accept);
 }
 
-SX_EXPORT int _passRegSize() { return static_cast<int>(loading.size()); }
-
-SX_EXPORT void _passRegGet(int index, void** pass, const char** name) {
-  *pass = &sx::callbacks;
-  *name = loading[index].pass.c_str();
-}
-
-// Python already holds the options and the arrays, as objects and not as strings and addresses.
-// clang-format off
-SX_EXPORT int _passCallGraphPass(
-    void*, const char*, char** json, void*, void*, int, const char*,
-    void*, int, void*, void*, void*, void*, void*, void*, void*,  // args
-    void*, int, void*, void*, void*, void*, void*, void*, void*,  // aux
-    void* allocate, const void* allocator) {
-  // clang-format on
-  sx::last_error.clear();
-  return sx::callbacks.pass(json, allocate, allocator);
-}
+SX_EXPORT int _passRegSize() { return 0; }
 
 // The host insists on finding these, and calls them only for kinds of entry that we never
-// register: selectors (Python resolves those into colours) and operators without a subgraph.
+// register: passes and selectors, which Python runs itself, and operators without a subgraph.
 #define SX_NEVER_CALLED(name)                                                                    \
   SX_EXPORT int name() {                                                                         \
     return sx::guarded(                                                                          \
         [] { sx::fail(#name " was called for something that subgraph_ext did not register"); }); \
   }
+SX_NEVER_CALLED(_passRegGet)
+SX_NEVER_CALLED(_passCallGraphPass)
 SX_NEVER_CALLED(_partCallCreateSelector)
 SX_NEVER_CALLED(_partCallSelect)
 SX_NEVER_CALLED(_partCallSelectInput)

@@ -1,4 +1,4 @@
-// The Python functions behind every backend. subgraph_ext/host/callbacks.py mirrors this.
+// The Python functions behind every backend. subgraph_ext/host/python_operators/callbacks.py mirrors this.
 #pragma once
 
 #include "plan/array.h"
@@ -9,7 +9,6 @@ namespace sx {
 struct Callbacks {
   int (*supported_ops)(const char* json, int count, int* colours);
   int (*review)(const char* json, int* accept);
-  int (*pass)(char** json, void* allocate, const void* allocator);
   int (*forward)(const char* const* attributes, const char* artifact, size_t bytes,
                  const Array* inputs, size_t input_count, const Array* outputs,
                  size_t output_count);

@@ -1,6 +1,4 @@
 // What Python calls without going through MXNet. subgraph_ext/native.py mirrors this.
-#include <cstring>
-
 #include "abi/gate.h"
 #include "compile/tuning.h"
 #include "onednn/algorithms.h"
@@ -13,7 +11,6 @@ namespace sx {
 
 SX_EXPORT const char* sx_error() { return last_error.c_str(); }
 SX_EXPORT void sx_set_error(const char* message) { last_error = message; }
-SX_EXPORT char* sx_copy_string(const char* source) { return strdup(source); }
 SX_EXPORT std::uint64_t sx_hash(const void* data, size_t size) { return hash_bytes(data, size); }
 
 SX_EXPORT const char* sx_describe() {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ import mxnet as mx
 import numpy as np
 
 from ..graph import Graph
-from ..host import runtime, signatures
+from ..host import inference, runtime, signatures
 from ..partition.rewrite import ARTIFACT
 from ..serving.arrays import nearest_in_mxnet
 
@@ -102,17 +101,10 @@ def widened(graph: Graph, params: dict[str, Any], samples: Mapping[str, Any]) ->
 
 def variable_dtypes(symbol: Any, arrays: Mapping[str, Any]) -> dict[str, Any] | None:
     """Those that the graph and these arrays decide; None if the arrays contradict the graph."""
-    used = set(symbol.list_arguments())
-    given = {
-        name: array.dtype
-        for name, array in arrays.items()
-        if name in used and runtime.dtype_name(array.dtype) != "bfloat16"
-    }
+    names = symbol.list_arguments()
+    given = {name: arrays[name].dtype for name in names if name in arrays}
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            found = symbol.infer_type_partial(**given)[0]
+        found = inference.infer_dtypes(symbol, given)[0]
     except mx.MXNetError:
         return None
-    pairs = zip(symbol.list_arguments(), found or ())
-    return {name: dtype for name, dtype in pairs if dtype is not None}
+    return {name: dtype for name, dtype in zip(names, found) if dtype is not None}

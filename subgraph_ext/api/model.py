@@ -14,7 +14,6 @@ import numpy as np
 from ..graph import Graph, Spec
 from ..host import eager, inference, runtime, signatures, subgraphs
 from ..host.calibration import batches
-from ..host.compiling.param_dicts import unprefixed
 from ..host.compiling.recompiling import reconfigured
 from ..host.compiling.symbols import optimize_symbol
 from ..host.gluon import internals, tracing
@@ -48,12 +47,11 @@ class Model:
         """The new model, and why nodes were left to MXNet."""
         used = set(self.symbol.list_inputs())
         arrays = {name: array for name, array in self.arrays.items() if name in used}
-        device = runtime.device_of(next(iter(arrays.values()))) if arrays else None
         graph = reconfigured(self.symbol, backend, options)
         symbol = self.symbol if graph is None else runtime.to_symbol(graph, like=self.symbol)
         options = {**options, "inputs": [name for name in self.inputs if name in used]}
         arguments = self.arguments or self.inputs
-        result = optimize_symbol(symbol, backend, arrays, options, device, None, arguments)
+        result = optimize_symbol(symbol, backend, arrays, options, arguments=arguments)
         arrays = {**self.params, **result.changed}
         inputs = set(self.inputs)
         params = {name: arrays[name] for name in result.symbol.list_inputs() if name not in inputs}
@@ -95,7 +93,7 @@ class Model:
         return graph
 
     def run(self) -> list[np.ndarray]:
-        return [output.asnumpy() for output in runtime.run_unfused(self.symbol, self.arrays)]
+        return runtime.evaluate(self.symbol, self.arrays)
 
     def reference(self) -> list[np.ndarray]:
         """MXNet's answer with nothing fused."""
@@ -135,23 +133,22 @@ def as_model(
         )
     if len(samples) == 1 and isinstance(samples[0], Mapping):
         inputs, samples = list(samples[0]), list(samples[0].values())
-    given = {unprefixed(name): value for name, value in (params or {}).items()}
+    given = {runtime.unprefixed(name): value for name, value in (params or {}).items()}
     inputs = [inputs] if isinstance(inputs, str) else inputs
     return _from_symbol(source, given, leaves(samples), inputs, outputs)
 
 
-def _flat(samples: list[Any]) -> list[Any]:
-    return internals.flatten(samples) if samples else []
-
-
 def _from_block(block: Any, samples: list[Any]) -> Model:
-    flat = _flat(samples)
+    flat = leaves(samples)
     if not flat:
         raise ValueError("a block needs sample inputs")
-    symbol, params, names, nesting, flags = tracing.trace(block, samples)
+    graph, nesting = tracing.trace(block, samples)
+    names = [variable.name for variable in graph.inputs]
+    params = {name: param.data() for name, param in graph.params.items()}
     if len(flat) != len(names):
         raise ValueError(f"the block takes {len(names)} inputs, and {len(flat)} samples were given")
-    return Model(symbol, params, names, dict(zip(names, flat)), nesting, flags)
+    flags = internals.flags_of(block)
+    return Model(graph.symbol, params, names, dict(zip(names, flat)), nesting, flags)
 
 
 def _ending_at(model: Model, outputs: Choice) -> Model:

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import mxnet as mx
 import numpy as np
 
-from ..host import runtime, signatures
+from ..host import notices, runtime, signatures
 from ..host.calling.caller import Caller
-from ..partition.rewrite import is_copy
+from ..host.gluon import comparing
+from ..partition.rewrite import is_copy, names_artifact
 from ..serving.arrays import delivered
-from ..serving.executor import DTypes
+from ..serving.executor import DTypes, Executor, NeedsMxnet
+from ..serving.native_executor import NativeExecutor, UnknownSymbol
 from ..signature import Input, Signature
 from . import mxnet_thread, regions
-from .dtypes import variable_dtypes
+from .dtypes import as_array, variable_dtypes
 from .integers import is_exact_in
-from .model import Model
+from .model import Model, as_model
+from .saved import read_model
 
 T = TypeVar("T")
 
@@ -103,3 +107,29 @@ class MxnetExecutor:
             files = self._in_mxnet(self._model.save, Path(folder, "pickled"))
             symbol, params = (file.read_bytes() for file in files)
         return {"symbol": symbol, "params": params, "options": {}, "flags": dict(self._model.flags)}
+
+
+def optimized(
+    source: Any, samples: Any, params: Any, inputs: Any, outputs: Any, backend: str,
+    options: Mapping[str, Any],
+) -> Executor:  # fmt: skip
+    """The native executor takes the result if it can."""
+    model = as_model(source, samples, params, inputs, outputs)
+    if isinstance(source, mx.gluon.HybridBlock):
+        comparing.require_convertible(source, as_array(samples))
+    model = model.optimized(backend, options)[0]
+    if model.refusal:
+        notices.warn(model.refusal)
+    if all(map(names_artifact, model.params)):  # live weights stay MXNet's arrays
+        symbol = runtime.to_json(model.symbol).encode()
+        weights = {name: runtime.view(array) for name, array in model.params.items()}
+        with contextlib.suppress(NeedsMxnet, UnknownSymbol):
+            return NativeExecutor("the model", symbol, weights, {})
+    return MxnetExecutor(model)
+
+
+def restored(state: Mapping[str, Any]) -> MxnetExecutor:
+    symbol, saved = read_model(state["symbol"], state["params"])
+    params = {runtime.unprefixed(name): array for name, array in saved.items()}
+    inputs = [name for name in dict.fromkeys(symbol.list_inputs()) if name not in params]
+    return MxnetExecutor(Model(symbol, params, inputs, {}, flags=state["flags"]))

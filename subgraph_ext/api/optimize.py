@@ -1,7 +1,8 @@
-"""Optimizing a model into a new block."""
+"""A model as a new block: optimized, or as it was saved."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -38,3 +39,13 @@ def optimize(
         for name, array in result.params.items()
     }
     return replace(result, params=own).block()
+
+
+def load(
+    path: str | os.PathLike[str],
+    params: Any = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Choice | None = None,
+) -> Any:
+    """A saved model, compiled or not, as a block. `path` is its prefix or its symbol file."""
+    return as_model(path, (), params, inputs, outputs).block()

@@ -15,7 +15,7 @@ from ..signature.arguments import leaves
 from . import runtime, signatures, subgraphs
 from .calling.caller import Caller
 from .compiling import fidelity
-from .compiling.recompiling import warn_of_late_options
+from .compiling.recompiling import reconfigured
 from .compiling.symbols import optimize_symbol
 from .gluon import internals
 from .weights import frozen
@@ -93,29 +93,19 @@ class Runnable:
         self, backend: str, samples: Sequence[Any], options: Mapping[str, Any]
     ) -> tuple[Runnable, str | None]:
         """The new graph, and why the backend changed nothing, if so."""
-        arrays = {name: param.data() for name, param in self.params.items()}
         inputs = {name: samples[at] for name, at in self.order if at is not None}
-        given = {name: each for name, each in inputs.items() if isinstance(each, mx.nd.NDArray)}
-        hints = {
-            name: Spec(attributes.parse(each.attr("__shape__") or "None"))
+        arrays = {name: each for name, each in inputs.items() if isinstance(each, mx.nd.NDArray)}
+        specs = {
+            name: runtime.spec_of(each)
+            if name in arrays
+            else Spec(attributes.parse(each.attr("__shape__") or "None"))
             for name, each in inputs.items()
-            if name not in given
         }
-        device = (
-            runtime.device_of(next(iter({**given, **arrays}.values()))) if given or arrays else None
-        )
-        warn_of_late_options(self.symbol, backend, options)
-        result = optimize_symbol(
-            self.symbol,
-            backend,
-            {**arrays, **given},
-            {**options, "inputs": list(inputs)},
-            device,
-            hints,
-            [variable.name for variable in self.inputs],
-        )
-        specs = {**hints, **{name: runtime.spec_of(each) for name, each in given.items()}}
-        signatures.record(result.symbol, [variable.name for variable in self.inputs], specs)
+        arrays.update((name, param.data()) for name, param in self.params.items())
+        reconfigured(self.symbol, backend, options)
+        options, order = {**options, "inputs": list(inputs)}, [each.name for each in self.inputs]
+        result = optimize_symbol(self.symbol, backend, arrays, options, None, specs, order)
+        signatures.record(result.symbol, order, specs)
         devices = dict.fromkeys(
             runtime.device_of(each) for param in self.params.values() for each in param._data
         )

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import mxnet as mx
 import numpy as np
-from mxnet.base import _LIB, check_call
 
 from ..graph import Graph, Node, Ref
 from . import runtime
@@ -28,8 +26,7 @@ def imperative(node: Node, outputs: int) -> Operator:
         op = runtime.cached_op(runtime.to_symbol(Graph(ends)))
         op.handle.loaded = [operators.slots_of(node.attrs.get("artifact", ""))]
         return op
-    handle = ctypes.c_void_p()
-    check_call(_LIB.NNGetOpHandle(node.op.encode(), ctypes.byref(handle)))
+    handle = runtime.operator_handle(node.op)
     attrs = {key: value for key, value in node.attrs.items() if not key.startswith("__")}
     invoke = mx.nd._internal._imperative_invoke
     return lambda *inputs: invoke(
@@ -70,8 +67,7 @@ def has_open_size(node: Node) -> bool:
 
 
 def at_once(graph: Graph) -> Callable[[Mapping[str, Any]], list[np.ndarray]]:
-    symbol = runtime.to_symbol(graph)
-    return lambda arrays: [each.asnumpy() for each in runtime.run_unfused(symbol, dict(arrays))]
+    return functools.partial(runtime.evaluate, runtime.to_symbol(graph))
 
 
 def stepwise(

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mxnet as mx
+import numpy as np
 
 from ..graph import Graph, Node, Ref, Spec
 from . import runtime
@@ -111,19 +112,27 @@ def infer_shapes(symbol: Any, shapes: Mapping[str, Any]) -> list[tuple[int, ...]
     ]
 
 
-def _infer_dtypes(symbol: Any, known: Mapping[str, Spec]) -> list[str | None] | None:
-    dtypes = {
-        name: spec.dtype for name, spec in known.items() if spec.dtype not in (None, "bfloat16")
+def infer_dtypes(symbol: Any, dtypes: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+    """Those of the arguments and of the outputs, each perhaps None. Both lists may be empty."""
+    given = {
+        name: dtype
+        for name, dtype in dtypes.items()
+        if dtype is not None and str(dtype) != "bfloat16" and not np.dtype(dtype).names
     }
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        arguments, outputs, _ = symbol.infer_type_partial(**given)
+    return arguments or [], outputs or []
+
+
+def _infer_dtypes(symbol: Any, known: Mapping[str, Spec]) -> list[str | None]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            found = symbol.infer_type_partial(**dtypes)[1]
+        found = infer_dtypes(symbol, {name: spec.dtype for name, spec in known.items()})[1]
     except mx.MXNetError as error:
-        kinds = {dtype: name for name, dtype in reversed(dtypes.items())}
+        kinds = {spec.dtype: name for name, spec in reversed(list(known.items())) if spec.dtype}
         listed = ", ".join(f"'{name}' is {dtype}" for dtype, name in kinds.items())
         raise TypeError(f"the model's dtypes do not agree ({listed}): {last_line(error)}") from None
-    return found and [None if dtype is None else runtime.dtype_name(dtype) for dtype in found]
+    return [None if dtype is None else runtime.dtype_name(dtype) for dtype in found]
 
 
 def last_line(error: Exception) -> str:
@@ -188,9 +197,6 @@ def _try_storage(node: Node) -> list[str | None]:
     }
     symbol = runtime.to_symbol(Graph(Ref(alone, output) for output in node.specs))
     try:
-        outputs = runtime.run_unfused(symbol, zeros)
-        for output in outputs:
-            output.wait_to_read()
+        return [output.stype for output in runtime.finished(runtime.run_unfused(symbol, zeros))]
     except mx.MXNetError:
         return [None] * len(node.specs)
-    return [output.stype for output in outputs]

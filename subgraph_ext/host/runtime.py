@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import mxnet as mx
@@ -171,11 +172,15 @@ def as_list(outputs: Any) -> list[Any]:
     return list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
 
 
-def run_unfused(symbol: Any, arrays: dict[str, Any]) -> list[Any]:
+def run_unfused(symbol: Any, arrays: Mapping[str, Any]) -> list[Any]:
     """A symbol's outputs. A bare CachedOp fuses nothing, whatever the environment says."""
     with mx.autograd.pause():
         outputs = cached_op(symbol)(*(arrays[name] for name in symbol.list_inputs()))
     return as_list(outputs)
+
+
+def evaluate(symbol: Any, arrays: Mapping[str, Any]) -> list[np.ndarray]:
+    return [output.asnumpy() for output in run_unfused(symbol, arrays)]
 
 
 def finished(outputs: Any) -> Any:
@@ -190,3 +195,8 @@ def finished(outputs: Any) -> Any:
                 array.wait_to_read()
         raise
     return outputs
+
+
+def unprefixed(key: str) -> str:
+    """Params files put "arg:" or "aux:" before each name."""
+    return re.sub("^(arg|aux):", "", key)

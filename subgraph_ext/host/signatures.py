@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import warnings
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -111,22 +112,13 @@ def _inferred(symbol: Any, weights: Mapping[str, Any], known: Signature) -> dict
 def output_types(symbol: Any, known: Mapping[str, tuple[Any, Any]]) -> list[tuple[Any, Any]]:
     """Each output's shape and dtype, from those of the variables. None is unknown."""
     symbol, arguments = symbol.as_nd_ndarray(), set(symbol.list_arguments())
-    dtypes = {
-        name: dtype
-        for name, (_, dtype) in known.items()
-        if name in arguments and dtype is not None and runtime.dtype_name(dtype) != "bfloat16"
-    }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            shapes = inference.infer_shapes(symbol, {name: known[name][0] for name in known})
-        except mx.MXNetError as error:
-            raise ValueError(inference.last_line(error)) from None
-        try:
-            found = symbol.infer_type_partial(**dtypes)[1] or [None] * len(shapes)
-        except mx.MXNetError:
-            found = [None] * len(shapes)
-    return [
-        (shape, None if dtype is None else dtype_named(runtime.dtype_name(dtype)))
-        for shape, dtype in zip(shapes, found)
-    ]
+    try:
+        shapes = inference.infer_shapes(symbol, {name: known[name][0] for name in known})
+    except mx.MXNetError as error:
+        raise ValueError(inference.last_line(error)) from None
+    dtypes = []
+    with contextlib.suppress(mx.MXNetError):
+        given = {name: known[name][1] for name in known if name in arguments}
+        dtypes = inference.infer_dtypes(symbol, given)[1]
+    named = (None if each is None else dtype_named(runtime.dtype_name(each)) for each in dtypes)
+    return list(itertools.zip_longest(shapes, named))

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import struct
 from collections.abc import Sequence
-from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, addressof, c_char, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
@@ -88,3 +88,15 @@ def checked(status: int) -> int:
     if status < 0:
         raise RuntimeError(last_error())
     return status
+
+
+_first_byte: Any = c_char.from_buffer
+
+
+def addresses_of(arrays: Sequence[np.ndarray]) -> list[int]:
+    try:
+        return [*map(addressof, map(_first_byte, arrays))]  # a third of the time of .ctypes
+    except (TypeError, ValueError):  # one is read-only, empty or not contiguous
+        if not all(array.flags.c_contiguous for array in arrays):
+            raise TypeError("expected contiguous arrays") from None
+        return [array.ctypes.data for array in arrays]

@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import io
+import itertools
 import json
+import numbers
+import operator
 import os
 import weakref
 from collections.abc import Mapping, Sequence
@@ -16,14 +19,14 @@ from typing import Any
 import numpy as np
 
 from .. import native, signature
-from ..native import Type, addresses_of, type_of
+from ..native import Type
 from .arrays import as_targets
-from .c_interface import File, Options, Tensor, Tensors, checked, last_error, library
+from .c_interface import File, Options, Tensor, Tensors, addresses_of, checked, last_error, library
 from .executor import DTypes, NeedsMxnet
-from .seeds import Seeds
 
 _MOST_SHAPES, _SHAPES_FOR_WORKERS = 1024, 8
 _LAYOUTS = ("auto", "nhwc", "blocked")
+_type_of = operator.attrgetter("shape", "dtype")
 
 
 class UnknownSymbol(ValueError):
@@ -69,12 +72,23 @@ class NativeExecutor:
 
             tuning_file.load()
 
-    def draw_from(self, seeds: Seeds) -> None:
-        run = library().subgraph_ext_run_seeded
-        self._run = lambda *arguments: run(*arguments, ctypes.c_uint64(seeds.next()))
+    def draw_from(self, seed: int) -> None:
+        """Each call gets the next seed, whichever thread makes it. A forked worker gets others."""
+        if not isinstance(seed, numbers.Integral):
+            raise TypeError(f"the seed must be an integer, not {seed!r}")
+        if seed < 0:
+            raise ValueError(f"the seed must not be negative, and is {seed}")
+        calls, parent = itertools.count(), os.getpid()
+
+        def run(*arguments: Any) -> int:
+            place = next(calls), abs(os.getpid() - parent)
+            (own,) = np.random.SeedSequence(seed, spawn_key=place).generate_state(1, "u8")
+            return library().subgraph_ext_run_seeded(*arguments, ctypes.c_uint64(own))
+
+        self._run = run
 
     def run(self, arrays: Sequence[np.ndarray], out: Any) -> list[np.ndarray]:
-        types = tuple(map(type_of, arrays))
+        types = tuple(map(_type_of, arrays))
         if (known := self._known.get(types)) is None:
             known = Tensors(types), Tensors(self.output_types(types))
             if len(self._known) >= _MOST_SHAPES:

@@ -18,7 +18,6 @@ from .arrays import as_integers, converted, delivered, integer_choices, nearest_
 from .executor import DTypes, Executor, NeedsMxnet
 from .native_executor import NativeExecutor, UnknownSymbol
 from .paths import BYTES, find_files
-from .seeds import Seeds
 
 _BACKEND = "onednn_ext"
 _PICKLE_FORMAT = 2
@@ -59,7 +58,7 @@ class Predictor:
             raise ValueError(
                 "this model runs in MXNet, so mx.random.seed takes the place of `seed`"
             )
-        self._executor.draw_from(Seeds(seed))
+        self._executor.draw_from(seed)
 
     def _open(
         self, model: Any, samples: Any, params: Any, inputs: Any, outputs: Any, backend: str,

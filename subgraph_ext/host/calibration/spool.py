@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-_LENGTH = 8  # bytes that say how long a batch's header is
+_Place = tuple[int, tuple[int, ...], np.dtype]  # an array's offset, shape and dtype
 
 
 class SpoolFile:
@@ -22,12 +20,13 @@ class SpoolFile:
         weakref.finalize(self, self._file.close)
         self.size = 0
 
-    def append(self, parts: Iterable[Any]) -> None:
-        for part in parts:
-            self.size += self._file.write(part)
+    def append(self, array: np.ndarray) -> _Place:
+        place = self.size, array.shape, array.dtype
+        self.size += self._file.write(_bytes_of(array).data)
         self._file.flush()
+        return place
 
-    def read(self, offset: int, shape: Sequence[int], dtype: Any) -> np.ndarray:
+    def read(self, offset: int, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
         array = np.empty(shape, dtype)
         rest = _bytes_of(array)
         while rest.size:
@@ -42,27 +41,15 @@ class Spool:
     """Written once, and then read any number of times, also by several readers at once."""
 
     def __init__(self, batches: Iterable[Sequence[np.ndarray]], file: SpoolFile) -> None:
-        self._file, self._start, self._count = file, file.size, 0
-        for arrays in batches:
-            header = json.dumps([(a.shape, a.dtype.str, a.nbytes) for a in arrays]).encode()
-            file.append([len(header).to_bytes(_LENGTH, "little"), header, *map(_bytes_of, arrays)])
-            self._count += 1
+        self._file = file
+        self._places = [list(map(file.append, arrays)) for arrays in batches]
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._places)
 
     def read(self, positions: Sequence[int]) -> Iterator[list[np.ndarray]]:
         """The arrays at these positions in each batch."""
-        file, offset = self._file, self._start
-        for _ in range(self._count):
-            length = int(file.read(offset, (), "<u8"))
-            header = json.loads(file.read(offset + _LENGTH, (length,), np.uint8).tobytes())
-            offset += _LENGTH + length
-            places = []
-            for shape, dtype, size in header:
-                places.append((offset, shape, dtype))
-                offset += size
-            yield [file.read(*places[position]) for position in positions]
+        return ([self._file.read(*places[at]) for at in positions] for places in self._places)
 
 
 def _bytes_of(array: np.ndarray) -> np.ndarray:

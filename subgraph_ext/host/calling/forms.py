@@ -17,6 +17,7 @@ import mxnet as mx
 from ... import native
 from ...backend import Binding, owner_name, owner_of
 from ...graph import Graph, Node, Ref, Spec
+from ...partition.regions import walk
 from ...partition.rewrite import is_copy, names_artifact
 from .. import bridge, inference, subgraphs
 from ..gluon.sizes import TRACED_SHAPE
@@ -39,8 +40,7 @@ class Bound:
     def __init__(self, source: Graph, weights: Mapping[str, Any]) -> None:
         self._source, self._weights = source, weights
         self.graph, self._places = subgraphs.inlined(source, lambda node: False)
-        if any(node.op == native.PYTHON_OPERATOR for node in self._outer_and_bodies()):
-            callbacks.drain_before_fork_and_exit()
+        callbacks.drain_if_needed(walk(self.graph))
         found = ((node, _bind(node, weights)) for node in self.graph.nodes if owner_name(node))
         self.bindings: dict[Node, Binding] = {node: each for node, each in found if each}
         self.traced_shapes = {
@@ -48,13 +48,6 @@ class Bound:
             for node in source.variables
             if TRACED_SHAPE in node.attrs
         }
-
-    def _outer_and_bodies(self) -> list[Node]:
-        nodes = list(self.graph.nodes)
-        for node in nodes:
-            for inner in () if owner_name(node) else node.subgraphs:
-                nodes += inner.nodes
-        return nodes
 
     @functools.cached_property
     def weight_specs(self) -> dict[str, Spec]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,10 +28,7 @@ def tolerance_if_partial(backend: Backend, graph: Graph) -> float | None:
 
 def warn_of_drift(before: Any, after: Any, arrays: Mapping[str, Any], tolerance: float) -> None:
     """Runs both symbols, if `arrays` has values for all their inputs that MXNet accepts."""
-
-    def run(symbol: Any) -> list[np.ndarray]:
-        return [each.asnumpy() for each in runtime.run_unfused(symbol, dict(arrays))]
-
+    run = functools.partial(runtime.evaluate, arrays=arrays)
     if not arrays.keys() >= {*before.list_inputs(), *after.list_inputs()}:
         return
     try:

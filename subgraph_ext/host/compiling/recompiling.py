@@ -16,7 +16,10 @@ from ..libraries import names
 
 
 def reconfigured(symbol: Any, name: str, options: Mapping[str, Any]) -> Graph | None:
-    """The graph with the options applied, if it has regions. Warns of those that come too late."""
+    """The graph with the options applied, if it has regions. Warns of those that come too late.
+
+    `optimize_for` wants only the warning, as it leaves earlier regions as they are.
+    """
     if not (options and subgraphs.contents(symbol).regions):
         return None
     graph = runtime.to_graph(symbol)
@@ -28,11 +31,6 @@ def reconfigured(symbol: Any, name: str, options: Mapping[str, Any]) -> Graph | 
                 "has compiled already; optimize the original model instead"
             )
     return graph
-
-
-def warn_of_late_options(symbol: Any, name: str, options: Mapping[str, Any]) -> None:
-    """For `optimize_for`, which leaves earlier regions as they are."""
-    reconfigured(symbol, name, options)
 
 
 def _reconfigure(graph: Graph, backend: Backend, given: Mapping[str, Any]) -> list[str]:

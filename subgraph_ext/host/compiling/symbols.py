@@ -1,4 +1,4 @@
-"""Runs a backend on a symbol."""
+"""Runs backends on a symbol. Every way in comes through `optimize_symbol`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import ctypes
 import functools
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import mxnet as mx
@@ -15,22 +15,17 @@ import numpy as np
 
 from ... import native
 from ...backend import HOST_BACKENDS, PROPERTY_SUFFIX, Backend, owner_name
-from ...graph import Graph, Node, Spec, dumps
+from ...graph import Graph, Spec
 from ...graph.serial import collector_paused
 from ...options import resolve
-from ...partition.pipeline import Pipeline
 from ...partition.rewrite import ARTIFACT
-from .. import inference, notices, runtime, subgraphs
-from ..calibration import batches
-from ..calibration.observing import calibrate, offer_samples
+from .. import notices, runtime, subgraphs
 from ..libraries import loading, names
+from ..libraries.native_backend import LibraryBackend, optimize_in_host
 from ..python_operators import callbacks
-from . import drift, fidelity, hazards, measuring, variables, wiring
-from .property import select_in_host
+from . import fidelity, variables
 
 _CHUNK = 8 << 20
-# Taken before any patch: host/patches imports this module.
-_host_optimize_for = mx.sym.Symbol.optimize_for
 
 
 @dataclass
@@ -40,7 +35,7 @@ class Optimized:
     reasons: dict[str, str]  # why nodes were left to MXNet, by name
     params: Collection[str]  # the variables that were taken for parameters
     refusal: str | None = None  # why the backend changed nothing
-    calibration: batches.Batches | None = None
+    calibration: Any = None  # the data, once it has been read
     like: Any = None  # a symbol of the class that `symbol` takes
 
     @functools.cached_property
@@ -53,45 +48,64 @@ class Optimized:
         return self.result if isinstance(self.result, Graph) else runtime.to_graph(self.result)
 
 
+@dataclass
+class _Source:
+    """What one backend is given."""
+
+    symbol: Any
+    arrays: Mapping[str, Any]
+    specs: Mapping[str, Spec]
+    device: Any
+    arguments: Sequence[str] | None
+
+
 def optimize_symbol(
     symbol: Any,
     name: str,
     arrays: Mapping[str, Any],
-    given: Mapping[str, Any],
+    options: Mapping[str, Any],
     device: Any = None,
     hints: Mapping[str, Spec] | None = None,
     arguments: Sequence[str] | None = None,
 ) -> Optimized:
     """`name` may list several backends. `arrays` holds args and aux together, and is left as it
     is. `arguments` names the arrays in a batch of calibration data."""
-    stages = names.options_of_each(name, given)
-    for each, options in stages:  # before any of them has spent time
+    stages, data = names.options_of_each(name, options), options.get("calibration")
+    for each, own in stages:  # before any of them has spent time
         if backend := names.python_backend(each):
-            resolve(backend.name, backend.options, options)
-    if len(stages) == 1:
-        return _optimize_for_one(symbol, stages[0][0], arrays, given, device, hints, arguments)
+            resolve(backend.name, backend.options, own)
+    if data is not None and not names.python_backends(name):
+        raise ValueError(f"backend '{name}' is not written in Python, and takes no calibration")
+    for key, array in arrays.items():
+        if not isinstance(array, mx.nd.NDArray):
+            raise TypeError(f"'{key}' must be an NDArray, not {type(array).__name__}")
+    device = device or next(map(runtime.device_of, arrays.values()), mx.cpu())
+    source = _Source(symbol, arrays, hints or {}, device, arguments)
     results: list[tuple[str, Optimized]] = []
-    changed: dict[str, Any] = {}
-    data = given.get("calibration")
-    for each, options in stages:
-        used = set(symbol.list_inputs())
-        if results and isinstance(options.get("inputs"), (list, tuple, set)):
-            options["inputs"] = [key for key in options["inputs"] if key in used]
-        options["calibration"] = data if names.python_backend(each) else None
-        present = {key: array for key, array in {**arrays, **changed}.items() if key in used}
-        result = _optimize_for_one(
-            symbol, each, present if arrays else {}, options, device, hints, arguments
-        )
-        symbol, data = result.symbol, result.calibration or data  # an iterator is read only once
-        changed.update(result.changed)
+    for each, own in stages:
+        if results:
+            last = results[-1][1]
+            used, data = set(last.symbol.list_inputs()), last.calibration or data
+            present = {**source.arrays, **last.changed} if arrays else {}
+            present = {key: array for key, array in present.items() if key in used}
+            source = replace(source, symbol=last.symbol, arrays=present)
+            if isinstance(own.get("inputs"), (list, tuple, set)):
+                own["inputs"] = [key for key in own["inputs"] if key in used]
+        if backend := names.python_backend(each):
+            # Garbage must not pile up over any number of batches.
+            with collector_paused() if data is None else contextlib.nullcontext():
+                result = _run_python(backend, each, source, {**own, "calibration": data})
+        else:
+            result = _run_foreign(each, source, own)
         results.append((each, result))
-    return _combined(results, changed)
+    return _combined(results) if len(results) > 1 else result
 
 
-def _combined(results: Sequence[tuple[str, Optimized]], changed: Mapping[str, Any]) -> Optimized:
-    symbol = results[-1][1].symbol
+def _combined(results: Sequence[tuple[str, Optimized]]) -> Optimized:
+    symbol, changed = results[-1][1].symbol, {}
     reasons: dict[str, list[str]] = {}
     for name, result in results:
+        changed.update(result.changed)
         for node, why in result.reasons.items():
             reasons.setdefault(node, []).append(f"{name}: {why}")
     refusals = [result.refusal or "" for _, result in results]
@@ -104,94 +118,60 @@ def _combined(results: Sequence[tuple[str, Optimized]], changed: Mapping[str, An
     )
 
 
-def _optimize_for_one(
-    symbol: Any,
-    name: str,
-    arrays: Mapping[str, Any],
-    given: Mapping[str, Any],
-    device: Any,
-    hints: Mapping[str, Spec] | None,
-    arguments: Sequence[str] | None,
+def _run_python(
+    backend: Backend, name: str, source: _Source, given: Mapping[str, Any]
 ) -> Optimized:
-    backend = names.python_backend(name)
-    if backend is None:
-        return _optimize_foreign(symbol, name, arrays, given, device)
-    # Garbage must not pile up over any number of batches.
-    with collector_paused() if given.get("calibration") is None else contextlib.nullcontext():
-        return _optimize(backend, symbol, name, arrays, given, device, hints, arguments)
+    from ..calibration import batches  # `import mxnet` need not pay for these
+    from . import drift, pipelines
 
-
-def _optimize(
-    backend: Backend,
-    symbol: Any,
-    name: str,
-    arrays: Mapping[str, Any],
-    given: Mapping[str, Any],
-    device: Any,
-    hints: Mapping[str, Spec] | None,
-    arguments: Sequence[str] | None,
-) -> Optimized:
-    as_property = name.endswith(PROPERTY_SUFFIX)
+    symbol, arrays, as_property = source.symbol, source.arrays, name.endswith(PROPERTY_SUFFIX)
     options = resolve(backend.name, backend.options, given)
     if as_property and given.get("freeze") is not None and options["freeze"]:
         raise ValueError(f"'{name}' keeps weights as inputs; use '{backend.name}' to freeze them")
     options["freeze"] &= not as_property
-    loading.show_to_host(names.in_host(backend))
+    if not isinstance(backend, LibraryBackend):
+        loading.show_to_host(backend.name)
 
     graph = fidelity.faithful_graph(symbol)
-    graph.device = "gpu" if device is not None and device.device_type == "gpu" else "cpu"
-    specs = dict(hints or {})
-    for key, array in arrays.items():
-        if not isinstance(array, mx.nd.NDArray):
-            raise TypeError(f"'{key}' must be an NDArray, not {type(array).__name__}")
-        specs[key] = runtime.spec_of(array)
-    _mark_params(graph, set(symbol.list_auxiliary_states()), arrays, specs, options)
+    graph.device = "gpu" if source.device.device_type == "gpu" else "cpu"
+    specs = {**source.specs, **{key: runtime.spec_of(array) for key, array in arrays.items()}}
+    params = variables.mark_params(graph, symbol.list_auxiliary_states(), arrays, specs, options)
     original = dict(graph.params)
-    params = {node.name for node in graph.variables if node.is_param}
     optimized_before = any(owner_name(node) == backend.name for node in graph.nodes)
-
     backend.validate(graph, options)
-    pipeline = _pipeline(backend, options, as_property)
-    if options["calibration"] is not None:
-        arguments = arguments or _arguments(graph, options["inputs"])
-        options["calibration"] = batches.read(options["calibration"], graph, arguments, specs)
-        pipeline.calibrate = functools.partial(calibrate, options["calibration"], arrays)
-    elif samples := [node.name for node in graph.variables if not node.is_param]:
-        pipeline.calibrate = functools.partial(offer_samples, samples, arrays)
-    result = graph = pipeline.run(graph, specs)
+    if (data := options["calibration"]) is not None:
+        inputs = variables.inputs_of(symbol, params, options["inputs"])
+        unlabelled = [each for each in inputs if not each.endswith("label")]
+        data = batches.read(data, graph, source.arguments or unlabelled or inputs, specs)
+        options["calibration"] = data
+
+    pipeline = pipelines.pipeline_for(backend, options, as_property, graph, arrays)
+    graph = pipeline.run(graph, specs)
     for message in dict.fromkeys(pipeline.warnings):
         notices.warn(message)
-    if any(node.op == native.PYTHON_OPERATOR for node in subgraphs.all_nodes(graph)):
-        callbacks.drain_before_fork_and_exit()
-    values, graph.params = graph.params, {}
-    changed: dict[str, Any] = {}
-    new = {
-        node.name: (node, values.pop(node.name))
-        for node in graph.variables
-        if node.name in values and values[node.name] is not original.get(node.name)
-    }
-    if new:
-        result, changed = _through_host_pass(backend, symbol, graph, new, device)
+    callbacks.drain_if_needed(subgraphs.all_nodes(graph))
+    changed = _take_new_params(backend, graph, original, source.device)
     reasons = {node.name: why for node, why in pipeline.reasons.items()}
     did_something = pipeline.regions_made or optimized_before or has_passes(backend)
     refusal = None if did_something else _took_nothing(name, reasons)
-    data = options["calibration"]
-    optimized = Optimized(result, changed, reasons, params, refusal, data, symbol)
+    result = Optimized(graph, changed, reasons, params, refusal, data, symbol)
     if pipeline.regions_made and (tolerance := drift.tolerance_if_partial(backend, graph)):
         batch = next(data.by_name()) if data else {}
-        inputs = {key: runtime.to_ndarray(value) for key, value in batch.items()}
-        drift.warn_of_drift(symbol, optimized.symbol, {**arrays, **changed, **inputs}, tolerance)
-    return optimized
+        samples = {key: runtime.to_ndarray(value) for key, value in batch.items()}
+        drift.warn_of_drift(symbol, result.symbol, {**arrays, **changed, **samples}, tolerance)
+    return result
 
 
-def _arguments(graph: Graph, listed: Collection[str] | None) -> list[str]:
-    """The inputs in the order of a batch, less any label."""
-    free = list(dict.fromkeys(node.name for node in graph.variables if not node.is_param))
-    if isinstance(listed, (list, tuple)):
-        inputs = list(listed)
-    else:
-        inputs = variables.in_call_order([name for name in free if name in (listed or free)])
-    return [name for name in inputs if not name.endswith("label")] or inputs
+def _run_foreign(name: str, source: _Source, given: Mapping[str, Any]) -> Optimized:
+    ours = ("freeze", "inputs", "calibration", "samplers")
+    options = {key: value for key, value in given.items() if key not in ours}
+    symbol, arrays = source.symbol, source.arrays
+    result, after = optimize_in_host(symbol, name, arrays, source.device, options)
+    changed = {key: array for key, array in after.items() if array is not arrays.get(key)}
+    params = set(arrays).difference(given.get("inputs") or arrays)
+    same = not changed and runtime.to_json(result) == runtime.to_json(symbol)
+    refusal = _took_nothing(name, {}) if same and name not in HOST_BACKENDS else None
+    return Optimized(runtime.with_class_of(result, symbol), changed, {}, params, refusal)
 
 
 def has_passes(backend: Backend) -> bool:
@@ -205,112 +185,28 @@ def _took_nothing(backend: str, reasons: Mapping[str, str]) -> str:
     return message
 
 
-def _mark_params(
-    graph: Graph,
-    aux: Collection[str],
-    arrays: Mapping[str, Any],
-    specs: Mapping[str, Spec],
-    options: Mapping[str, Any],
-) -> None:
-    everything = [node.name for node in graph.variables]
-    if options["inputs"] is None:
-        params = variables.likely_params(graph, aux, by_role_alone=not options["freeze"])
-        expected = params - set(specs)
-    else:
-        if unknown := sorted(set(options["inputs"]) - set(everything)):
-            raise ValueError(f"option 'inputs' names '{unknown[0]}', which the model does not have")
-        params = expected = set(everything) - set(options["inputs"])
-    missing = [name for name in everything if name in expected and name not in arrays]
-    if missing and arrays and options["freeze"]:
-        more = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
-        raise ValueError(
-            f"the weight '{missing[0]}'{more} is missing. If it is an input of the model, list "
-            "all the inputs in the option 'inputs'"
-        )
-    # An operator written in Python may change its aux states in the middle of any call.
-    customs = {ref.node for node in graph.nodes if node.op == "Custom" for ref in node.inputs}
+def _take_new_params(
+    backend: Backend, graph: Graph, original: Mapping[str, Any], device: Any
+) -> dict[str, Any]:
+    """Empties `graph.params`, and gives those that the backend made as NDArrays."""
+    values, graph.params, changed = graph.params, {}, {}
     for node in graph.variables:
-        node.is_param = node.name in params and not (node.name in aux and node in customs)
-        if node.is_param and node.name in arrays and arrays[node.name].stype == "default":
-            graph.params[node.name] = runtime.view(arrays[node.name])
-
-
-def _pipeline(backend: Backend, options: Mapping[str, Any], as_property: bool) -> Pipeline:
-    pipeline = Pipeline(
-        backend,
-        options,
-        inference.annotate,
-        runtime.output_names,
-        lambda graph: wiring.check(runtime.to_symbol(graph)),
-        hazards.barred if options["samplers"] == "backend" else hazards.barred_or_drawing,
-    )
-    if options["select"] == "measure":
-        pipeline.measure = measuring.why_it_loses
-    if as_property:
-        name = backend.name + PROPERTY_SUFFIX
-        pipeline.select = functools.partial(
-            select_in_host, lambda symbol: _host_optimize_for(symbol, name)
-        )
-    return pipeline
-
-
-def _through_host_pass(
-    backend: Backend, symbol: Any, graph: Graph, new: dict[str, tuple[Node, Any]], device: Any
-) -> tuple[Any, dict[str, Any]]:
-    """Only a pass can give MXNet `new` parameters, each a variable and its value."""
-    seen_by_pass = type(backend).after is not Backend.after
-
-    def run_pass(text: Any, allocate: Any, allocator: int) -> None:
-        for key in list(new):
-            node, value = new.pop(key)
-            # An `after` pass may have kept a view of the array.
-            private = ARTIFACT in node.attrs and not seen_by_pass
-            _give_to_host(key, np.ascontiguousarray(value), private, allocate, allocator)
-        text[0] = native.library().sx_copy_string(dumps(graph).encode())
-
-    changed: dict[str, Any] = {}
-    with callbacks.answering(run_pass=run_pass):
-        result = _host_optimize_for(symbol, names.in_host(backend), changed, {})
-    if device is not None and device != mx.cpu():
-        changed = {key: array.copyto(device) for key, array in changed.items()}
-    return runtime.with_class_of(result, symbol), changed
-
-
-def _give_to_host(
-    name: str, value: np.ndarray, private: bool, allocate: Any, allocator: int
-) -> None:
-    if value.dtype.name not in native.DTYPES:
-        raise TypeError(f"the parameter '{name}' is {value.dtype}, which MXNet does not have")
-    shape, address = (ctypes.c_int64 * value.ndim)(*value.shape), ctypes.c_void_p()
-    dtype = native.DTYPES.index(value.dtype.name)
-    # A failed allocation would be thrown through Python's frames and abort the process. Asking
-    # for the same memory first makes it an ordinary MemoryError.
-    np.empty_like(value)
-    allocate(
-        allocator, shape, value.ndim, b"cpu", 0, dtype, name.encode(), 1, ctypes.byref(address)
-    )
-    # An artifact shrinks as it is copied, or the weights would be in memory three times over.
-    while private and value.nbytes > _CHUNK:
-        kept = value.nbytes - _CHUNK
-        ctypes.memmove((address.value or 0) + kept, value.ctypes.data + kept, _CHUNK)
-        value.resize(kept // value.itemsize, refcheck=False)
-    if value.nbytes:
-        ctypes.memmove(address, value.ctypes.data, value.nbytes)
-
-
-def _optimize_foreign(
-    symbol: Any, name: str, arrays: Mapping[str, Any], given: Mapping[str, Any], device: Any
-) -> Optimized:
-    if given.get("calibration") is not None:
-        raise ValueError(f"backend '{name}' is not written in Python, and takes no calibration")
-    mx.nd.waitall()  # the host hands weights to a library without waiting for pending writes
-    args = {key: arrays[key] for key in symbol.list_arguments() if key in arrays}
-    aux = {key: arrays[key] for key in symbol.list_auxiliary_states() if key in arrays}
-    ours = ("freeze", "inputs", "calibration", "samplers")
-    options = {key: value for key, value in given.items() if key not in ours}
-    result = _host_optimize_for(symbol, name, args, aux, device, **options)
-    changed = {key: array for key, array in {**args, **aux}.items() if array is not arrays.get(key)}
-    params = set(arrays).difference(given.get("inputs") or arrays)
-    same = not changed and runtime.to_json(result) == runtime.to_json(symbol)
-    refusal = _took_nothing(name, {}) if same and name not in HOST_BACKENDS else None
-    return Optimized(runtime.with_class_of(result, symbol), changed, {}, params, refusal)
+        if (value := values.pop(node.name, None)) is None or value is original.get(node.name):
+            continue
+        value = np.ascontiguousarray(value)
+        if value.dtype.name not in native.DTYPES:
+            raise TypeError(
+                f"the parameter '{node.name}' is {value.dtype}, which MXNet does not have"
+            )
+        array = mx.nd.empty(value.shape, mx.cpu(), value.dtype)
+        # An artifact shrinks as it is copied, or the weights would be in memory three times over.
+        # An `after` pass may have kept a view of it.
+        may_shrink = ARTIFACT in node.attrs and type(backend).after is Backend.after
+        while may_shrink and value.nbytes > _CHUNK:
+            kept = value.nbytes - _CHUNK
+            ctypes.memmove(runtime.data_address(array) + kept, value.ctypes.data + kept, _CHUNK)
+            value.resize(kept // value.itemsize, refcheck=False)
+        if value.nbytes:
+            ctypes.memmove(runtime.data_address(array), value.ctypes.data, value.nbytes)
+        changed[node.name] = array.as_in_context(device)
+    return changed

@@ -4,34 +4,23 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import mxnet as mx
 from mxnet.gluon import HybridBlock, SymbolBlock
 from mxnet.gluon.block import _regroup
-from mxnet.gluon.rnn.rnn_layer import _RNNLayer
 
 from ...signature.arguments import mapped
 from .. import blocks, inference, patching, runtime
 from ..blocks import Runnable, Traced
-from . import comparing, entries, internals, recurrent, sizes
+from . import comparing, entries, internals, sizes
 
 
-class Whole(NamedTuple):
-    """A block as a symbol with its arrays."""
-
-    symbol: Any
-    params: dict[str, Any]
-    inputs: list[str]  # in the order of the arguments
-    nesting: tuple[Any, Any]
-    flags: dict[str, Any]
-
-
-def trace(block: Any, samples: Sequence[Any]) -> Whole:
+def trace(block: Any, samples: Sequence[Any]) -> Traced:
     """All that a call does. Deferred initialisation is finished; nothing else changes."""
     state = present_state(block, samples)
-    if entries.only_enters_by(block, _RNNLayer) and not state:
-        traced = recurrent.trace_layer(block, samples, _built)
+    if entries.is_stock_recurrent(block) and not state:
+        traced = entries.trace_recurrent(block, samples, _built)
     elif entry := entries.own_entry(block):
         traced = _through_entry(block, samples, entry)
     else:
@@ -40,13 +29,7 @@ def trace(block: Any, samples: Sequence[Any]) -> Whole:
     is_graph = (block._active or isinstance(block, SymbolBlock)) and not entries.own_entry(block)
     if internals.has_hooks(block) or not is_graph:
         comparing.require_same(block, samples, runnable, runnable.run)
-    return Whole(
-        runnable.symbol,
-        {name: param.data() for name, param in runnable.params.items()},
-        [variable.name for variable in runnable.inputs],
-        traced.nesting,
-        internals.flags_of(block),
-    )
+    return traced
 
 
 def trace_in_place(block: Any, samples: Sequence[Any], args: Sequence[Any], afresh: bool) -> Traced:

@@ -32,14 +32,12 @@ def load_own_library() -> None:
 
 
 def show_to_host(name: str) -> None:
-    """Registers a Python backend with MXNet, as a graph pass and as a subgraph property."""
+    """Registers a Python backend with MXNet, as the subgraph property NAME_property."""
     with _lock:
         if name not in _shown_to_host:
             if name in foreign_backends():
                 raise ValueError(f"a loaded library already has a backend named '{name}'")
-            native.library().sx_add_backend(
-                name.encode(), (name + backends.PROPERTY_SUFFIX).encode()
-            )
+            native.library().sx_add_property((name + backends.PROPERTY_SUFFIX).encode())
             load_own_library()
             _shown_to_host.add(name)
 
@@ -57,12 +55,7 @@ def extension_libraries() -> dict[Path, ctypes.CDLL]:
             library = ctypes.CDLL(str(path), os.RTLD_NOLOAD | os.RTLD_LAZY)
         except OSError:
             continue
-        # libmxnet 1.9 is built with the extension API's own source, and so exports it too.
-        if (
-            path.suffix == ".so"
-            and hasattr(library, "_opVersion")
-            and not hasattr(library, "MXLoadLib")
-        ):
+        if path.suffix == ".so" and _is_extension(library):
             found[path] = library
     return found
 
@@ -72,7 +65,11 @@ def foreign_backends() -> list[str]:
     names = []
     name, function = ctypes.c_char_p(), ctypes.c_void_p()
     for library in extension_libraries().values():
-        if hasattr(library, "sx_hash") or not _speaks_our_abi(library):
+        if (
+            hasattr(library, "sx_hash")
+            or library._opVersion() != ABI
+            or not hasattr(library, "_partRegSize")
+        ):
             continue
         for index in range(library._partRegSize()):
             library._partRegGetCount(index, ctypes.byref(name))
@@ -92,8 +89,9 @@ def compile_hook(name: str) -> Any:
     return next((hook for hook in hooks if hook is not None), None)
 
 
-def _speaks_our_abi(library: ctypes.CDLL) -> bool:
-    return library._opVersion() == ABI and hasattr(library, "_partRegSize")
+def _is_extension(library: ctypes.CDLL) -> bool:
+    """libmxnet 1.9 is built with the extension API's own source, and so exports it too."""
+    return hasattr(library, "_opVersion") and not hasattr(library, "MXLoadLib")
 
 
 def _looks_like_extension(path: Path) -> bool:
@@ -108,10 +106,8 @@ def _looks_like_extension(path: Path) -> bool:
 def _load(path: Path) -> None:
     if not path.exists():
         raise OSError("there is no such file")
-    if not _looks_like_extension(path):
-        raise OSError("it is not an MXNet extension library")
-    library = ctypes.CDLL(str(path), os.RTLD_LAZY)
-    if not hasattr(library, "_opVersion") or hasattr(library, "MXLoadLib"):
+    library = ctypes.CDLL(str(path), os.RTLD_LAZY) if _looks_like_extension(path) else None
+    if library is None or not _is_extension(library):
         raise OSError("it is not an MXNet extension library")
     if library._opVersion() != ABI:
         raise OSError(

@@ -77,13 +77,6 @@ def _library_backend(name: str) -> LibraryBackend | None:
     return None if hook is None else LibraryBackend(name, hook)
 
 
-def in_host(backend: backends.Backend) -> str:
-    """The name of its graph pass. A library has taken its own name already."""
-    return (
-        f"subgraph_ext_for_{backend.name}" if isinstance(backend, LibraryBackend) else backend.name
-    )
-
-
 def value_of_variable() -> str:
     # Not os.environ, which misses what MXNet's own setenv did.
     with _masking:

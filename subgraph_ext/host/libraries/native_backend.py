@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
@@ -45,6 +46,19 @@ class _Region(ctypes.Structure):
     ]
 
 
+def optimize_in_host(
+    symbol: Any, name: str, arrays: Mapping[str, Any], device: Any, options: Mapping[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """By MXNet's own optimize_for: the new symbol, and the arrays afterwards."""
+    args, aux = (
+        {name: arrays[name] for name in names if name in arrays}
+        for names in (symbol.list_arguments(), symbol.list_auxiliary_states())
+    )
+    mx.nd.waitall()  # the host hands weights to a library without waiting for pending writes
+    optimize_for = patching.original(mx.sym.Symbol, "optimize_for")
+    return optimize_for(symbol, name, args, aux, device, **options), {**args, **aux}
+
+
 class LibraryBackend(Backend):
     def __init__(self, name: str, hook: Any) -> None:
         self.name, self._hook = name, hook
@@ -60,15 +74,9 @@ class LibraryBackend(Backend):
     def supported_ops(self, graph: Graph, options: Options) -> list[int]:
         symbol = runtime.to_symbol(graph)
         arrays = {node.name: _array_for(node, graph) for node in graph.variables if node.shape}
-        args, aux = (
-            {name: arrays[name] for name in names if name in arrays}
-            for names in (symbol.list_arguments(), symbol.list_auxiliary_states())
-        )
-        mx.nd.waitall()  # the host hands weights to a library without waiting for pending writes
         device = mx.gpu() if graph.device == "gpu" else mx.cpu()
-        result = patching.original(mx.sym.Symbol, "optimize_for")(
-            symbol, self.name, args, aux, device, dedup_subgraph=True, **_own(options)
-        )
+        own = {**_own(options), "dedup_subgraph": True}
+        result, _ = optimize_in_host(symbol, self.name, arrays, device, own)
         free = {node.name for node in graph.nodes if not node.is_variable}
         self._run.found = [
             node for node in runtime.to_graph(result).nodes if set() < _members(node) <= free

@@ -8,43 +8,26 @@ import functools
 import os
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
 import mxnet as mx
 
 from ... import native
+from ...graph import Node
 from . import operators
 
-_Arrays = POINTER(native.Array)
+_ARRAYS = POINTER(native.Array), c_size_t
 _TEXTS = 1 + len(operators.Identity._fields)
-Allocate = CFUNCTYPE(
-    None,
-    c_void_p,
-    POINTER(c_int64),
-    c_int,
-    c_char_p,
-    c_int,
-    c_int,
-    c_char_p,
-    c_int,
-    POINTER(c_void_p),
-)
 
 
 class _Callbacks(ctypes.Structure):
     _fields_ = [
         ("supported_ops", CFUNCTYPE(c_int, c_char_p, c_int, POINTER(c_int))),
         ("review", CFUNCTYPE(c_int, c_char_p, POINTER(c_int))),
-        ("run_pass", CFUNCTYPE(c_int, POINTER(c_void_p), Allocate, c_void_p)),
-        (
-            "forward",
-            CFUNCTYPE(
-                c_int, POINTER(c_char_p), c_void_p, c_size_t, _Arrays, c_size_t, _Arrays, c_size_t
-            ),
-        ),
+        ("forward", CFUNCTYPE(c_int, POINTER(c_char_p), c_void_p, c_size_t, *_ARRAYS, *_ARRAYS)),
     ]
 
 
@@ -88,17 +71,10 @@ def _dispatch(name: str, *arguments: Any) -> int:
     return 1
 
 
-def _forward(
-    texts: Any,
-    address: int,
-    size: int,
-    inputs: Any,
-    input_count: int,
-    outputs: Any,
-    output_count: int,
-) -> int:
+def _forward(texts: Any, address: int, size: int, *arrays: Any) -> int:
     try:
         binding, *attributes = (each.decode() for each in texts[:_TEXTS])
+        inputs, input_count, outputs, output_count = arrays
         identity = operators.Identity(*attributes)
         operators.forward(
             identity, binding, address, size, inputs[:input_count], outputs[:output_count]
@@ -113,18 +89,19 @@ def _forward(
 @functools.cache
 def install() -> _Callbacks:
     """The cache keeps the function pointers alive."""
-    functions: list[Any] = [
-        functools.partial(_dispatch, name) for name in ("supported_ops", "review", "run_pass")
-    ]
-    table = _Callbacks(
-        *(field[1](f) for field, f in zip(_Callbacks._fields_, [*functions, _forward]))
-    )
+    hooks: list[Any] = [functools.partial(_dispatch, name) for name in ("supported_ops", "review")]
+    table = _Callbacks(*(field[1](f) for field, f in zip(_Callbacks._fields_, [*hooks, _forward])))
     native.library().sx_set_callbacks(ctypes.byref(table))
     return table
 
 
+def drain_if_needed(nodes: Iterable[Node]) -> None:
+    if any(node.op == native.PYTHON_OPERATOR for node in nodes):
+        _drain_before_fork_and_exit()
+
+
 @functools.cache
-def drain_before_fork_and_exit() -> None:
+def _drain_before_fork_and_exit() -> None:
     """A pending Python operator needs the interpreter, which waits for MXNet at both moments."""
 
     def drain() -> None:

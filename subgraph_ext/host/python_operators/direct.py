@@ -9,6 +9,7 @@ import statistics
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from ctypes import byref
 from typing import Any
 
 import numpy as np
@@ -42,16 +43,10 @@ class PythonRegion:
         )
 
     def _payload(self) -> bytes:
-        frozen = self._frozen
-        shape = (ctypes.c_int64 * frozen.ndim)(*frozen.shape)
-        dtype = native.DTYPES.index(frozen.dtype.name)
-        array = native.Array(frozen.ctypes.data, shape, frozen.ndim, dtype)
         address, size = ctypes.c_void_p(), ctypes.c_size_t()
-        digest, library = self._identity.digest.encode(), native.library()
-        if not library.sx_open_artifact(
-            ctypes.byref(array), digest, ctypes.byref(address), ctypes.byref(size)
-        ):
-            raise RuntimeError(library.sx_error().decode(errors="replace"))
+        (array, _), digest = native.described([self._frozen]), self._identity.digest.encode()
+        if not native.library().sx_open_artifact(array, digest, byref(address), byref(size)):
+            raise native.failure()
         return operators.payload_at(address.value or 0, size.value)
 
     def _prepared(self, arrays: Sequence[np.ndarray]) -> tuple[Any, list[Any], list[Any]]:

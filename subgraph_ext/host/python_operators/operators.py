@@ -7,6 +7,7 @@ other CachedOp or executor holds the slots of each artifact that it reads.
 from __future__ import annotations
 
 import base64
+import contextlib
 import ctypes
 import functools
 import json
@@ -76,10 +77,8 @@ class Operator:
         self._name, self.function, self._maker = name, function, maker
 
     def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
-        if self._maker.thread_safe:
-            return self._run(inputs, outputs)
-        with _lock_of(self._name):
-            return self._run(inputs, outputs)
+        with contextlib.nullcontext() if self._maker.thread_safe else _lock_of(self._name):
+            self._run(inputs, outputs)
 
     def _run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         views = [array.view() for array in inputs]

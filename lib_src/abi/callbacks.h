@@ -1,4 +1,5 @@
-// The Python functions behind every backend. subgraph_ext/host/python_operators/callbacks.py mirrors this.
+// The Python functions behind every backend. subgraph_ext/host/python_operators/callbacks.py
+// mirrors this.
 #pragma once
 
 #include "plan/array.h"

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import mxnet as mx
 
+from ..backend import owner_name
 from ..graph import Spec, attributes
+from ..partition.regions import walk
 from ..signature.arguments import leaves
 from . import runtime, signatures, subgraphs
 from .calling.caller import Caller
@@ -88,6 +90,14 @@ class Runnable:
     def for_training(self) -> Runnable:
         """On 1.9, backward through a _CachedOp inside a CachedOp fails with std::bad_alloc."""
         return self._unwrapped or self
+
+    @functools.cached_property
+    def fixed_in_inference(self) -> str | None:
+        """A node that would compute otherwise in training, were it not in a compiled region."""
+        regions = filter(owner_name, walk(runtime.to_graph(self.symbol)))
+        inner = (each.subgraphs[0] for each in regions if not subgraphs.is_wrapper(each))
+        nodes = (node for graph in inner for node in subgraphs.all_nodes(graph))
+        return next((node.name for node in nodes if subgraphs.differs_in_training(node)), None)
 
     def optimized(
         self, backend: str, samples: Sequence[Any], options: Mapping[str, Any]
@@ -174,6 +184,10 @@ class State:
     def _aux_names(self) -> list[str]:
         return self.source.symbol.list_auxiliary_states()
 
+    @property
+    def frozen_states(self) -> list[str]:
+        return [name for name in self._aux_names if name not in self.current.params]
+
     def op(self, block: Any) -> Caller:
         return self.current.op(block._flags, self._aux_names, self._move_added)
 
@@ -182,6 +196,15 @@ class State:
         for param in self.added.values() if self.frozen else ():
             if device not in map(runtime.device_of, param._data):
                 adopt(param, param._data[0], map(runtime.device_of, self.frozen[0]._data))
+
+    def run_in_training_mode(self, block: Any, inputs: Sequence[Any]) -> Any:
+        """The original graph. It updates copies of the frozen statistics."""
+        source, ops = self.source.for_training(), internals.attachments(block)
+        arrays = source.arrays(inputs)
+        arrays.update((name, arrays[name].copy()) for name in self.frozen_states)
+        if State not in ops:
+            ops[State] = runtime.cached_op(source.symbol)
+        return internals.regroup(block, ops[State](*(arrays[name] for name, _ in source.order)))
 
     def freeze(self) -> None:
         self._seals = [frozen.seal(param, self.backend) for param in self.frozen]

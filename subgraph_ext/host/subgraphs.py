@@ -67,3 +67,11 @@ def _results(node: Node) -> int:
 
 def is_wrapper(node: Node) -> bool:
     return node.op == "_CachedOp" and "__backend__" in node.attrs
+
+
+def differs_in_training(node: Node) -> bool:
+    if "BatchNorm" in node.op:
+        return not node.attr("use_global_stats")
+    if node.op == "Dropout":
+        return node.attr("p", 0.5) > 0 and node.attr("mode") != "always"
+    return (node.op == "RNN" and node.attr("p", 0) > 0) or node.attr("act_type") == "rrelu"

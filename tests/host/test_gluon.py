@@ -190,6 +190,38 @@ def test_training_warns_and_backward_raises(compiled, input_gradient):
     assert_close(net(sample(*x.shape)), expected)
 
 
+def in_training_mode(block, x):
+    with mx.autograd.train_mode():
+        return block(x).asnumpy()
+
+
+def round_a(layer):
+    net, x = mx.gluon.nn.HybridSequential(), sample(6, 4)
+    net.add(mx.gluon.nn.Dense(40), layer, mx.gluon.nn.Dense(3))
+    net.initialize()
+    net.hybridize()
+    return net, x
+
+
+def test_training_mode_uses_the_batchs_statistics_and_keeps_the_frozen_ones():
+    net, x = round_a(mx.gluon.nn.BatchNorm())
+    in_training, in_inference = in_training_mode(net, x), net(x).asnumpy()
+    net.optimize_for(x, backend="onednn_ext")
+    with pytest.warns(RuntimeWarning, match="does not update '.*running_mean"):
+        assert_close(in_training_mode(net, x), in_training)
+    net.hybridize(False)
+    assert_close(net(x), in_inference)
+
+
+def test_training_mode_drops_units_or_says_that_it_cannot():
+    net, x = round_a(mx.gluon.nn.Dropout(0.5))
+    with pytest.raises(RuntimeError, match="cannot run in training mode"):
+        in_training_mode(subgraph_ext.optimize(net, x), x)
+    assert_close(in_training_mode(subgraph_ext.optimize(net[0], x), x), net[0](x))
+    net.optimize_for(x, backend="onednn_ext")
+    assert (in_training_mode(net, x) != in_training_mode(net, x)).any()
+
+
 def test_a_head_trains_on_a_frozen_body(compiled):
     body, x, _ = compiled
     head = mx.gluon.nn.Dense(1, in_units=5)

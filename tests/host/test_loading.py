@@ -36,8 +36,12 @@ def chains(tmp_path_factory):
     return path
 
 
-def test_a_script_that_imports_only_mxnet():
-    assert python(USE + "    print(used('onednn_ext'))").stdout.strip() == "['_onednn_ext']"
+def test_a_script_that_imports_only_mxnet_imports_the_pipeline_when_it_compiles():
+    code = """
+    import sys
+    print("subgraph_ext.partition.pipeline" in sys.modules, used("onednn_ext"))
+    """
+    assert python(USE + code).stdout.strip() == "False ['_onednn_ext']"
 
 
 def test_a_start_without_mxnet_imports_nothing_else():

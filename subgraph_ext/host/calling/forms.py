@@ -67,7 +67,13 @@ class Bound:
 
     def shortened(self, inputs: Mapping[str, Spec]) -> Graph | None:
         """For inputs of this kind. None if no region can be shortened, or if MXNet refuses them."""
-        if not any(each.operator for each in self.bindings.values()):
+        # A sampler takes its seed from MXNet's engine, which the short form may bypass.
+        short = {
+            node: each.operator
+            for node, each in self.bindings.items()
+            if each.operator and not sampler_in(node)
+        }
+        if not short:
             return None
         if not all(_is_known(spec) for spec in inputs.values() if spec.stype == "default"):
             return None
@@ -80,13 +86,12 @@ class Bound:
         for node in self.graph.nodes:
             if not _infers_forwards(node) or any(ref.node in unsure for ref in node.inputs):
                 unsure.add(node)
-            elif (bound := self.bindings.get(node)) and bound.operator:
+            elif node in short:
                 taken = [specs.get(ref, Spec()) for ref in node.inputs]
                 count = len(node.subgraphs[0].outputs)
                 given = [specs.get(Ref(node, at), Spec()) for at in range(count)]
-                # A sampler takes its seed from MXNet's engine, which the short form may bypass.
-                if all(map(_is_plain, [*taken, *given])) and not sampler_in(node):
-                    _shorten(places[Ref(node)].node, bound.operator, taken, given)
+                if all(map(_is_plain, [*taken, *given])):
+                    _shorten(places[Ref(node)].node, short[node], taken, given)
         # Copies that only give the outputs their names would move every result once more.
         sources = [
             ref.node.inputs[0] if is_copy(ref.node) and _is_short(ref.node.inputs[0].node) else ref

@@ -51,11 +51,13 @@ def extension_libraries() -> dict[Path, ctypes.CDLL]:
     """The extension libraries in this process, however they were loaded."""
     found = {}
     for path in sorted(_mapped_files()):
+        if path.suffix != ".so" or ".cpython-" in path.name:  # opening each would take 20 ms
+            continue
         try:
             library = ctypes.CDLL(str(path), os.RTLD_NOLOAD | os.RTLD_LAZY)
         except OSError:
             continue
-        if path.suffix == ".so" and _is_extension(library):
+        if _is_extension(library):
             found[path] = library
     return found
 

@@ -173,16 +173,14 @@ def call_graph(original: Any, block: Any, *args: Any) -> Any:
         hooks.call_chosen(block, state, training)
     if state is None:
         return original(block, *args)
-    if training:
-        trained = state.source if state.current.has_regions and not state.frozen else state.current
-        if trained.has_regions:
-            _warn_of_training(state)
-        elif (arrays := internals.flat_arrays(block, args)) is not None:
-            trained = trained.for_training()
-            return trained.call(block, trained.op(block._flags), arrays)
+    arrays = internals.flat_arrays(block, args)
+    if training and arrays is not None:
+        results = _call_in_training(block, state, arrays)
+        if results is not None:
+            return results
     frozen.refuse_outside_writes(state.frozen)
     op = vars(block)["_cached_op"] = state.op(block)
-    if block._callback or (arrays := internals.flat_arrays(block, args)) is None:
+    if block._callback or arrays is None:
         return original(block, *args)
     return state.current.call(block, op, arrays)
 
@@ -194,14 +192,33 @@ class _Recording(threading.local):
 _recording = _Recording()
 
 
-def _warn_of_training(state: blocks.State) -> None:
-    _recording.passed_region = mx.autograd.is_recording()
-    example = f" '{state.frozen[0].name}' and its other weights are frozen." if state.frozen else ""
+def _call_in_training(block: Any, state: blocks.State, arrays: list[Any]) -> Any:
+    """None where the compiled graph is to answer, as it would in inference."""
+    graph = state.source if state.current.has_regions and not state.frozen else state.current
+    if not graph.has_regions:
+        graph = graph.for_training()
+        return graph.call(block, graph.op(block._flags), arrays)
     way_out = frozen.WAY_OUT if state.frozen else "Train the original model instead"
-    notices.warn(
-        "this block was compiled for inference: in training mode it still computes as in "
-        f"inference, and has no gradients.{example} {way_out}"
-    )
+    if mx.autograd.is_recording():
+        # A head that trains on this block needs the features that it will get in inference.
+        _recording.passed_region = True
+        example = (
+            f" '{state.frozen[0].name}' and its other weights are frozen." if state.frozen else ""
+        )
+        notices.warn(
+            "this block was compiled for inference: in training mode it still computes as in "
+            f"inference, and has no gradients.{example} {way_out}"
+        )
+        return None
+    # Training mode without gradients is asked for only for the sake of its other answers.
+    if name := state.source.fixed_in_inference:
+        raise RuntimeError(
+            f"this block was compiled for inference, so '{name}' cannot run in training mode. Call "
+            "it under autograd.predict_mode(), or use optimize_for on the original block"
+        )
+    if states := state.frozen_states:
+        notices.warn(f"training mode does not update '{states[0]}', which is frozen. {way_out}")
+    return state.run_in_training_mode(block, arrays) if state.backend else None
 
 
 def backward(original: Any, *args: Any, **kwargs: Any) -> Any:

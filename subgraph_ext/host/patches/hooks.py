@@ -1,4 +1,4 @@
-"""Where a package above this one may answer in MXNet's place, as MXNET_SUBGRAPH_BACKEND does.
+"""Where our wrappers let a package above this one answer, as MXNET_SUBGRAPH_BACKEND does.
 
 `table.install_hooks` replaces these. Each is given MXNet's method, and then the method's arguments.
 """
@@ -14,12 +14,8 @@ def _unchanged(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 bind = _unchanged  # 1.9's Symbol.bind and simple_bind
 create_executor = _unchanged  # 2.0's Executor.__init__
-forward = backward = get_optimized_symbol = _unchanged  # Executor's
-reshape = debug_str = _unchanged  # 1.9's Executor's
+forward = backward = _unchanged  # Executor's
 backward_from_outputs = _unchanged  # 2.0's NDArray.backward, autograd.backward and autograd.grad
-asnumpy = _unchanged  # NDArray's
-call_block = _unchanged  # HybridBlock.__call__
-forward_block = _unchanged  # 1.9's HybridBlock.forward and SymbolBlock.forward
 call_graph = _unchanged  # _call_cached_op, once the graph is built, if the script chose no backend
 
 # Only a notice: (block, its State or None, training), where the script chose a backend itself.

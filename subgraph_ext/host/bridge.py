@@ -1,4 +1,4 @@
-"""Native work on MXNet's arrays, for what every call does. This mirrors abi/host_arrays.cc."""
+"""MXNet's arrays from the inside: their types, versions and memory. It mirrors abi/host_arrays.cc."""
 
 from __future__ import annotations
 
@@ -81,3 +81,21 @@ def versions(arrays: Sequence[Any]) -> list[int]:
 def raise_for(outcome: int) -> NoReturn:
     check_call(outcome == _HOST_FAILED)
     raise mx.MXNetError(str(native.failure()))
+
+
+def identity(handle: c_void_p | int) -> int:
+    """Equal for an array, its views and its detached copies, for as long as one is alive.
+
+    The first member of both hosts' C++ NDArray points to the memory's owner.
+    """
+    return _pointer_at(handle if isinstance(handle, int) else handle.value or 0)
+
+
+def place(handle: c_void_p) -> tuple[int, int]:
+    """The identity, and the data's address, which is the owner's first member."""
+    owner = identity(handle)
+    return owner, owner and _pointer_at(owner)
+
+
+def _pointer_at(address: int) -> int:
+    return ctypes.c_size_t.from_address(address).value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import mxnet as mx
@@ -66,28 +66,33 @@ def has_open_size(node: Node) -> bool:
     return isinstance(shape, tuple) and min(shape, default=0) <= 0
 
 
-def at_once(graph: Graph) -> Callable[[Mapping[str, Any]], list[np.ndarray]]:
-    return functools.partial(runtime.evaluate, runtime.to_symbol(graph))
-
-
 def stepwise(
     graph: Graph, make: Callable[[Node, int], Operator] = for_reference
 ) -> Callable[[Mapping[str, Any]], list[np.ndarray]]:
     """`make` gives the operator for a node and the number of its outputs that are read."""
-    last_reader: dict[Ref, Node | None] = {ref: node for node in graph.nodes for ref in node.inputs}
-    last_reader.update(dict.fromkeys(graph.outputs))
-    outputs = {ref.node: ref.output + 1 for ref in sorted(last_reader, key=lambda ref: ref.output)}
-    calls = {node: make(node, outputs.get(node, 1)) for node in graph.nodes if not node.is_variable}
+    run = steps([node for node in graph.nodes if not node.is_variable], graph.outputs, make)
+    return lambda arrays: run({Ref(node): arrays[node.name] for node in graph.variables})
 
-    def run(arrays: Mapping[str, Any]) -> list[np.ndarray]:
-        values = {Ref(node): arrays[node.name] for node in graph.variables}
+
+def steps(
+    nodes: Sequence[Node],
+    results: Sequence[Ref],
+    make: Callable[[Node, int], Operator] = for_reference,
+) -> Callable[[dict[Ref, Any]], list[np.ndarray]]:
+    """Some of a graph's nodes, as a function of what they read. It uses its argument up."""
+    last_reader: dict[Ref, Node | None] = {ref: node for node in nodes for ref in node.inputs}
+    last_reader.update(dict.fromkeys(results))
+    outputs = {ref.node: ref.output + 1 for ref in sorted(last_reader, key=lambda ref: ref.output)}
+    calls = {node: make(node, outputs.get(node, 1)) for node in nodes}
+
+    def run(values: dict[Ref, Any]) -> list[np.ndarray]:
         with mx.autograd.pause():
             for node, call in calls.items():
-                results = runtime.as_list(call(*(values[ref] for ref in node.inputs)))
-                values.update({Ref(node, index): each for index, each in enumerate(results)})
+                made = runtime.as_list(call(*(values[ref] for ref in node.inputs)))
+                values.update({Ref(node, index): each for index, each in enumerate(made)})
                 for ref in node.inputs:
                     if last_reader[ref] is node:
                         values.pop(ref, None)
-        return [values[ref].asnumpy() for ref in graph.outputs]
+        return [values[ref].asnumpy() for ref in results]
 
     return run

@@ -14,9 +14,8 @@ from mxnet.executor import Executor
 
 from ..backend import owner_name
 from ..graph import Graph, Node, Ref, dumps
-from . import patching, runtime
+from . import bridge, patching, runtime
 from .libraries import names
-from .weights import storage
 
 Shape = tuple[int, ...]
 _LAYOUTS, _MOST_LAYOUTS = "_subgraph_ext_layouts", 1024
@@ -81,7 +80,7 @@ def share(
     return all(new[name].ndim == old[name].ndim for name in resized if name in new) and all(
         new[name] is old[name]
         or (
-            storage.identity(new[name].handle) == storage.identity(old[name].handle)
+            bridge.identity(new[name].handle) == bridge.identity(old[name].handle)
             and (name not in resized or new[name].shape == old[name].shape)
         )
         for name in weights

@@ -18,16 +18,16 @@ from .spool import Spool, SpoolFile
 
 @dataclass(frozen=True)
 class Batches:
-    """Data that has been read. Each batch holds an array for each name."""
+    """Data that has been read."""
 
-    names: list[str]
-    spool: Spool
+    spools: dict[str, Spool]  # by variable
 
     def __len__(self) -> int:
-        return len(self.spool)
+        return len(next(iter(self.spools.values())))
 
     def by_name(self) -> Iterator[dict[str, np.ndarray]]:
-        return (dict(zip(self.names, each)) for each in self.spool.read(range(len(self.names))))
+        for number in range(len(self)):
+            yield {name: spool[number] for name, spool in self.spools.items()}
 
 
 class FromFile(NamedTuple):
@@ -47,12 +47,12 @@ def read(data: Any, graph: Graph, arguments: Sequence[str], specs: Mapping[str, 
     reader = _Reader(graph, arguments, specs)
     items = _items(data)
     with tqdm(items, desc="reading calibration data", unit="batch", leave=False) as progress:
-        spool = Spool(map(reader.batch, progress), SpoolFile())
-    if not len(spool):
+        spools = SpoolFile().write(map(reader.batch, progress))
+    if not spools:
         spent = "" if isinstance(items, Sized) else "; an iterator can be read only once"
         raise ValueError(f"the calibration data has no batch{spent}")
     reader.require_variety()
-    return Batches([*reader.inputs, *reader.labels], spool)
+    return Batches(dict(zip([*reader.inputs, *reader.labels], spools)))
 
 
 def _is_array(value: Any) -> bool:

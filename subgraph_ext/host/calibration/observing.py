@@ -7,10 +7,9 @@ tensors that later nodes still read wait in files; only the region's own nodes r
 from __future__ import annotations
 
 import functools
-import itertools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import mxnet as mx
 import numpy as np
@@ -45,8 +44,8 @@ def offer_samples(
 
     @functools.cache
     def sweep() -> _Sweep:
-        spool = Spool([[arrays[name].asnumpy() for name in names]], SpoolFile())
-        return _Sweep(Batches(names, spool), arrays, graph, boundaries)
+        spools = SpoolFile().write([[arrays[name].asnumpy() for name in names]])
+        return _Sweep(Batches(dict(zip(names, spools))), arrays, graph, boundaries)
 
     for number, region in enumerate(regions):
         region.samples = _RegionCalibration(sweep, number, region.nodes)
@@ -69,11 +68,6 @@ class _RegionCalibration(Calibration):
         return sweep.values(wanted)
 
 
-class _Place(NamedTuple):
-    spool: Spool
-    position: int
-
-
 class _Sweep:
     def __init__(
         self, batches: Batches, arrays: Mapping[str, Any], graph: Graph, inputs: list[list[Ref]]
@@ -86,12 +80,10 @@ class _Sweep:
         self._unread: Counter[Ref] = Counter()  # by how many inputs of nodes that have yet to run
         self._stored = self._data()
 
-    def _data(self) -> dict[Ref, _Place]:
-        positions = {name: position for position, name in enumerate(self.batches.names)}
+    def _data(self) -> dict[Ref, Spool]:
+        spools = self.batches.spools
         return {
-            Ref(node): _Place(self.batches.spool, positions[node.name])
-            for node in self._graph.variables
-            if node.name in positions
+            Ref(each): spools[each.name] for each in self._graph.variables if each.name in spools
         }
 
     def move_to(self, number: int) -> None:
@@ -105,7 +97,7 @@ class _Sweep:
         self._unread.subtract(reads)
         made = (Ref(node, output) for node in nodes for output in node.specs)
         self._store(list(filter(self._is_live, made)))
-        self._stored = {ref: place for ref, place in self._stored.items() if self._is_live(ref)}
+        self._stored = {ref: spool for ref, spool in self._stored.items() if self._is_live(ref)}
 
     def _is_live(self, ref: Ref) -> bool:
         is_awaited = self._unread[ref] > 0 or self._last_region.get(ref, -1) >= self._number
@@ -123,8 +115,7 @@ class _Sweep:
             return
         if self._file is None or self._file.size > _FILE_BYTES:
             self._file = SpoolFile()
-        spool = Spool(self.values(refs), self._file)
-        self._stored.update({ref: _Place(spool, position) for position, ref in enumerate(refs)})
+        self._stored.update(zip(refs, self._file.write(self.values(refs))))
 
     def _needed(self, refs: Iterable[Ref]) -> list[Node]:
         """In order, the operators that lead to these tensors from those that are at hand."""
@@ -139,25 +130,38 @@ class _Sweep:
 
     def values(self, refs: Sequence[Ref]) -> Iterator[list[np.ndarray]]:
         computed = [r for r in dict.fromkeys(refs) if not (r in self._stored or r.node.is_variable)]
-        # Zeros of open size take it from their readers, which needs the whole graph.
-        whole = any(eager.has_open_size(ref.node) for ref in computed)
-        outputs = [*computed, *self._graph.outputs] if whole else computed
-        part = _Part(self._needed(outputs), outputs, self._graph, whole)
-        weights = {ref: self._weight(ref) for ref in part.sources if ref not in self._stored}
+        sources, run = self._runner(computed)
+        weights = {ref: self._weight(ref) for ref in sources if ref not in self._stored}
         fixed = {r: self._param(r) for r in refs if r.node.is_variable and r not in self._stored}
-        stored = _read({r: self._stored[r] for r in [*refs, *part.sources] if r in self._stored})
+        stored = {ref: self._stored[ref] for ref in [*refs, *sources] if ref in self._stored}
 
-        def batch(number: int, values: dict[Ref, np.ndarray]) -> list[np.ndarray]:
+        def batch(number: int) -> list[np.ndarray]:
+            values = {**fixed, **{ref: spool[number] for ref, spool in stored.items()}}
+            given = {**values, **weights}
             try:
-                if computed:
-                    values.update(zip(computed, part.run({**values, **weights})))
+                with mx.cpu():
+                    results = run({ref: runtime.to_ndarray(given[ref]) for ref in sources})
             except mx.MXNetError as error:
                 raise ValueError(
                     f"calibration batch {number}: MXNet fails on it: {inference.last_line(error)}"
                 ) from None
-            return [fixed[ref] if ref in fixed else values[ref] for ref in refs]
+            values.update(zip(computed, results))
+            return [values[ref] for ref in refs]
 
-        return map(batch, range(len(self.batches)), stored)
+        return map(batch, range(len(self.batches)))
+
+    def _runner(self, refs: list[Ref]) -> tuple[set[Ref], Callable[..., list[np.ndarray]]]:
+        """The tensors at hand that these need, and a function from the ones to the others."""
+        graph = self._graph
+        if any(eager.has_open_size(ref.node) for ref in refs):
+            # Zeros of open size take it from their readers, which needs the whole graph.
+            symbol = runtime.to_symbol(graph, [*refs, *graph.outputs])
+            return set(map(Ref, graph.variables)), lambda given: runtime.evaluate(
+                symbol, {ref.node.name: array for ref, array in given.items()}
+            )
+        nodes = dict.fromkeys(self._needed(refs))
+        sources = {ref for node in nodes for ref in node.inputs if ref.node not in nodes}
+        return sources, eager.steps(list(nodes), refs)
 
     def _param(self, ref: Ref) -> np.ndarray:
         name = ref.node.name
@@ -174,40 +178,3 @@ class _Sweep:
             return array
         value = self._param(ref)
         return mx.nd.array(value, mx.cpu(), dtype=value.dtype)
-
-
-def _read(places: Mapping[Ref, _Place]) -> Iterator[dict[Ref, np.ndarray]]:
-    """Each batch's values; without end if none is asked for."""
-    by_spool = defaultdict(list)
-    for ref, place in places.items():
-        by_spool[place.spool].append(ref)
-    order = [ref for refs in by_spool.values() for ref in refs]
-    readers = [spool.read([places[r].position for r in refs]) for spool, refs in by_spool.items()]
-    for parts in zip(*readers) if readers else itertools.repeat(()):
-        yield dict(zip(order, itertools.chain(*parts)))
-
-
-class _Part:
-    """Some nodes of a graph, with a variable for each tensor that they read from outside."""
-
-    def __init__(self, nodes: list[Node], outputs: list[Ref], graph: Graph, whole: bool) -> None:
-        self.sources: dict[Ref, Node] = {}
-        copies: dict[Node, Node] = {}
-
-        def inside(ref: Ref) -> Ref:
-            if ref.node in copies:
-                return Ref(copies[ref.node], ref.output)
-            return Ref(self.sources.setdefault(ref, Node("null", f"source{len(self.sources)}")))
-
-        for node in nodes:
-            copy = Node(node.op, node.name, map(inside, node.inputs), node.attrs)
-            copy.subgraphs, copies[node] = node.subgraphs, copy
-        part = Graph(map(inside, outputs))
-        part.attrs = graph.attrs
-        self._run = eager.at_once(part) if whole else eager.stepwise(part)
-
-    def run(self, values: Mapping[Ref, Any]) -> list[np.ndarray]:
-        with mx.cpu():
-            return self._run(
-                {node.name: runtime.to_ndarray(values[ref]) for ref, node in self.sources.items()}
-            )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -20,10 +20,15 @@ class SpoolFile:
         weakref.finalize(self, self._file.close)
         self.size = 0
 
-    def append(self, array: np.ndarray) -> _Place:
+    def write(self, batches: Iterable[Sequence[np.ndarray]]) -> list[Spool]:
+        """A spool for each array of a batch."""
+        places = [list(map(self._append, arrays)) for arrays in batches]
+        self._file.flush()
+        return [Spool(self, each) for each in zip(*places)]
+
+    def _append(self, array: np.ndarray) -> _Place:
         place = self.size, array.shape, array.dtype
         self.size += self._file.write(_bytes_of(array).data)
-        self._file.flush()
         return place
 
     def read(self, offset: int, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
@@ -38,18 +43,16 @@ class SpoolFile:
 
 
 class Spool:
-    """Written once, and then read any number of times, also by several readers at once."""
+    """One tensor's value in each batch. Several readers may read it at once."""
 
-    def __init__(self, batches: Iterable[Sequence[np.ndarray]], file: SpoolFile) -> None:
-        self._file = file
-        self._places = [list(map(file.append, arrays)) for arrays in batches]
+    def __init__(self, file: SpoolFile, places: Sequence[_Place]) -> None:
+        self._file, self._places = file, places
 
     def __len__(self) -> int:
         return len(self._places)
 
-    def read(self, positions: Sequence[int]) -> Iterator[list[np.ndarray]]:
-        """The arrays at these positions in each batch."""
-        return ([self._file.read(*places[at]) for at in positions] for places in self._places)
+    def __getitem__(self, batch: int) -> np.ndarray:
+        return self._file.read(*self._places[batch])
 
 
 def _bytes_of(array: np.ndarray) -> np.ndarray:

@@ -13,8 +13,7 @@ from typing import Any
 import mxnet as mx
 from mxnet.base import _LIB
 
-from .. import runtime
-from ..weights import storage
+from .. import bridge, runtime
 
 # On an input's variable: the only sizes for which the graph holds, and None where any will do.
 TRACED_SHAPE = "__traced_shape__"
@@ -37,7 +36,7 @@ watch = _Watch()
 
 @contextlib.contextmanager
 def watching(weights: Sequence[Any]) -> Iterator[None]:
-    watch.weights = {storage.identity(each.handle) for each in weights}
+    watch.weights = {bridge.identity(each.handle) for each in weights}
     watch.saw_size, watch.tests, watch.tied = False, set(), False
     try:
         yield
@@ -72,15 +71,17 @@ for _name in ("add", "radd", "sub", "rsub", "mul", "rmul"):
     setattr(_Size, f"__{_name}__", _watching(f"__{_name}__", False))
 
 
-def watched(array: Any, shape: Shape | None) -> Shape | None:
-    if watch.weights is None or not shape or storage.identity(array.handle) in watch.weights:
+def read_shape(original: Any, array: Any) -> Shape | None:
+    """A size that Python read may be in the graph."""
+    shape = original(array)
+    if watch.weights is None or not shape or bridge.identity(array.handle) in watch.weights:
         return shape
     watch.saw_size = True
     return tuple(map(_Size, shape))
 
 
-def refuse_value_read(handle: Any) -> None:
-    """Weights and constants may be read."""
+def read_values(original: Any, handle: Any, *args: Any) -> int:
+    """The graph would hold only the branch that these values take. Weights may be read."""
     made = ctypes.c_void_p()
     if (
         watch.weights is not None
@@ -91,6 +92,7 @@ def refuse_value_read(handle: Any) -> None:
             "the block cannot be optimized, because its Python reads the values of an array that "
             "comes from its inputs, and the graph would keep those of the samples"
         )
+    return original(handle, *args)
 
 
 def placeholder(shape: Shape, dtype: Any, kind: type) -> Any:

@@ -16,6 +16,7 @@ from mxnet.ndarray import CachedOp, NDArray
 from mxnet.symbol import Symbol
 
 from .. import patching, runtime
+from ..gluon import sizes
 from ..patching import ALWAYS, FROZEN, TRACING, Patch, Wrapper
 from . import blocks, executors, hooks, saving, symbols, tracing, writes
 
@@ -94,8 +95,8 @@ def _rows_of_v2() -> Iterator[tuple[Any, ...]]:
     yield function, "__call__", tracing.call_function, FROZEN, TRACING
     yield mx._deferred_compute, "set_deferred_compute", tracing.set_tracing
     for kind in (NDArray, mx.np.ndarray):
-        yield kind, "shape", tracing.read_shape, TRACING
-    yield _LIB, "MXNDArraySyncCopyToCPU", tracing.read_values, TRACING
+        yield kind, "shape", sizes.read_shape, TRACING
+    yield _LIB, "MXNDArraySyncCopyToCPU", sizes.read_values, TRACING
     yield Block, "share_parameters", blocks.replace_parameters
     yield quantization, "quantize_net", saving.quantize_net
     yield _LIB, "MXNDArrayFromDLPack", writes.borrow

@@ -1,18 +1,17 @@
-"""What 2.0's tracing loses: the digits of numbers, and that Python read sizes or values."""
+"""2.0's tracing keeps only six digits of a number. compiling/fidelity.py is told the rest."""
 
 from __future__ import annotations
 
 import contextlib
 import numbers
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import mxnet as mx
 
+from ...signature.arguments import leaves
 from .. import patching
 from ..compiling import fidelity
-from ..gluon import sizes
 from . import writes
 
 _tracing_threads: set[int] = set()
@@ -32,30 +31,13 @@ def call_function(original: Any, function: Any, *args: Any) -> Any:
     writes.call_function(function, args)
     result = original(function, *args)
     if threading.get_ident() in _tracing_threads:
-        _note_numbers(result, list(_numbers(args)))
+        _note_numbers(result, args)
     return result
 
 
-def read_shape(original: Any, array: Any) -> Any:
-    """A size that Python read may be in the graph."""
-    return sizes.watched(array, original(array))
-
-
-def read_values(original: Any, handle: Any, *args: Any) -> int:
-    """The graph would hold only the branch that these values take."""
-    sizes.refuse_value_read(handle)
-    return original(handle, *args)
-
-
-def _numbers(values: Any) -> Iterator[Any]:
-    for value in values:
-        if isinstance(value, (list, tuple)):
-            yield from _numbers(value)
-        elif isinstance(value, numbers.Real):
-            yield int(value) if isinstance(value, numbers.Integral) else float(value)
-
-
-def _note_numbers(result: Any, given: list[Any]) -> None:
+def _note_numbers(result: Any, args: Any) -> None:
+    reals = (each for each in leaves(args) if isinstance(each, numbers.Real))
+    given = [int(each) if isinstance(each, numbers.Integral) else float(each) for each in reals]
     if any(map(fidelity.loses_digits, given)):
         several = hasattr(result, "__len__") and not isinstance(result, mx.nd.NDArray)
         output = result[0] if several else result

@@ -20,7 +20,6 @@ from ...graph import Node
 from . import operators
 
 _ARRAYS = POINTER(native.Array), c_size_t
-_TEXTS = 1 + len(operators.Identity._fields)
 
 
 class _Callbacks(ctypes.Structure):
@@ -71,14 +70,9 @@ def _dispatch(name: str, *arguments: Any) -> int:
     return 1
 
 
-def _forward(texts: Any, address: int, size: int, *arrays: Any) -> int:
+def _forward(*arguments: Any) -> int:
     try:
-        binding, *attributes = (each.decode() for each in texts[:_TEXTS])
-        inputs, input_count, outputs, output_count = arrays
-        identity = operators.Identity(*attributes)
-        operators.forward(
-            identity, binding, address, size, inputs[:input_count], outputs[:output_count]
-        )
+        operators.forward(*arguments)
     except BaseException as error:
         text = str(error) if isinstance(error, operators.Unloadable) else traceback.format_exc()
         native.library().sx_set_error(text.encode(errors="replace"))

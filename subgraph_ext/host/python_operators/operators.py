@@ -201,15 +201,15 @@ def payload_at(address: int, size: int) -> bytes:
     return bytes((ctypes.c_char * size).from_address(address)) if size else b""
 
 
-def forward(
-    identity: Identity,
-    binding: str,
-    address: int,
-    size: int,
-    inputs: Sequence[native.Array],
-    outputs: Sequence[native.Array],
-) -> None:
-    """A call from MXNet. The artifact's payload lies at `address`."""
+def forward(texts: Any, address: int, size: int, *arrays: Any) -> None:
+    """A call from MXNet. The artifact's payload lies at `address`, and the inputs and the outputs
+    each come with their number."""
+    binding, *attributes = (each.decode() for each in texts[: 1 + len(Identity._fields)])
+    identity, inputs, outputs = (
+        Identity(*attributes),
+        arrays[0][: arrays[1]],
+        arrays[2][: arrays[3]],
+    )
     places = live_places(identity.weights)
     slot: Slot | None = _bound.get(binding)
     stamp: Hashable = None if places else ()

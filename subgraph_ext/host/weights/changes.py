@@ -20,7 +20,6 @@ import mxnet as mx
 
 from ... import native
 from .. import bridge, runtime
-from . import storage
 
 _MOST_SHARED = 1 << 16
 
@@ -40,7 +39,7 @@ def note_pass() -> None:
 
 def note_states(arrays: Iterable[Any]) -> None:
     """An executor or a static CachedOp trains with these aux states."""
-    _trained.update(storage.identity(array.handle) for array in arrays)
+    _trained.update(bridge.identity(array.handle) for array in arrays)
 
 
 def note_shared(handle: ctypes.c_void_p, numpy_owner: Any = None) -> None:
@@ -48,14 +47,14 @@ def note_shared(handle: ctypes.c_void_p, numpy_owner: Any = None) -> None:
     global _events
     if numpy_owner is not None:
         # It is new, so no Tracker has it yet.
-        _numpy_owners[storage.place(handle)] = numpy_owner
+        _numpy_owners[bridge.place(handle)] = numpy_owner
     elif len(_shared) < _MOST_SHARED:
-        _shared.add(storage.place(handle))
+        _shared.add(bridge.place(handle))
         _events += 1
 
 
 def is_shared(array: Any) -> bool:
-    place = storage.place(array.handle)
+    place = bridge.place(array.handle)
     return (
         place in _shared
         or place in _numpy_owners
@@ -101,7 +100,7 @@ class Tracker:
             trained = {
                 name
                 for name, array in self._arrays.items()
-                if _trained and storage.identity(array.handle) in _trained
+                if _trained and bridge.identity(array.handle) in _trained
             }
             # MXNet does not know which pending operators write them. One of its own threads, which
             # runs a Custom operator, would wait for itself.

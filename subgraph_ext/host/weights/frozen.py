@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from .. import patching
-from . import changes, storage
+from .. import bridge, patching
+from . import changes
 
 WAY_OUT = (
     "Call hybridize(False) on the block to undo the optimization, or optimize with freeze=False"
@@ -31,9 +31,9 @@ class Seal:
     def cover(self) -> None:
         """Moves to the Parameter's present arrays."""
         for array in self._arrays:
-            _by_memory.pop(storage.identity(array.handle), None)
+            _by_memory.pop(bridge.identity(array.handle), None)
         self._arrays = list(self._param._data or ())
-        _by_memory.update((storage.identity(array.handle), self) for array in self._arrays)
+        _by_memory.update((bridge.identity(array.handle), self) for array in self._arrays)
         if any(map(changes.is_shared, self._arrays)):
             self.track()
 
@@ -70,7 +70,7 @@ def seal_of(param: Any) -> Seal | None:
 
 
 def holds(handle: Any) -> bool:
-    return storage.identity(handle) in _by_memory
+    return bridge.identity(handle) in _by_memory
 
 
 def refuse_change(param: Any, action: str) -> None:
@@ -80,12 +80,12 @@ def refuse_change(param: Any, action: str) -> None:
 
 def refuse_writes(handles: Iterable[Any]) -> None:
     for handle in handles:
-        if found := _by_memory.get(storage.identity(handle)):
+        if found := _by_memory.get(bridge.identity(handle)):
             raise found.error("write to")
 
 
 def note_shared(handle: Any) -> None:
-    if (found := _by_memory.get(storage.identity(handle))) and not found.tracker:
+    if (found := _by_memory.get(bridge.identity(handle))) and not found.tracker:
         found.track()
 
 

@@ -43,16 +43,16 @@ def show_to_host(name: str) -> None:
 
 
 def _mapped_files() -> set[Path]:
+    """Those that could be extensions. Python's own modules are hundreds, and cannot."""
     maps = Path("/proc/self/maps").read_bytes()
-    return {Path(os.fsdecode(each)) for each in re.findall(rb" ..x. \S+ \S+ \S+ +(\S.*)", maps)}
+    paths = re.findall(rb" ..x. \S+ \S+ \S+ +(\S.*\.so)$", maps, re.M)
+    return {Path(os.fsdecode(each)) for each in paths if b".cpython-" not in each}
 
 
 def extension_libraries() -> dict[Path, ctypes.CDLL]:
     """The extension libraries in this process, however they were loaded."""
     found = {}
     for path in sorted(_mapped_files()):
-        if path.suffix != ".so" or ".cpython-" in path.name:  # opening each would take 20 ms
-            continue
         try:
             library = ctypes.CDLL(str(path), os.RTLD_NOLOAD | os.RTLD_LAZY)
         except OSError:

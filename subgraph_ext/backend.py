@@ -245,7 +245,7 @@ class Backend(Strategy):
         reason: str = ""  # why it is not int8
 
     exact_options: Options = {}  # those that trade speed for less rounding
-    takes_loops = False  # a `_foreach` is offered whole first, and its body only if it is left
+    takes_loops = False  # a loop or a `_cond` is offered whole, and its bodies only if it is left
     takes_fused: Collection[str] = ()  # operators with a body that are offered like any other
 
     def validate(self, graph: Graph, options: Options) -> None:

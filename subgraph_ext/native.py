@@ -16,6 +16,7 @@ import numpy as np
 NATIVE_OPERATOR = "_onednn_ext"
 PYTHON_OPERATOR = "_subgraph_ext_python"
 DTYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
+TYPE_CODES = {**{name: code for code, name in enumerate(DTYPES)}, "csr": 64}
 _LIBRARY = "lib/libsubgraph_ext.so"
 _CODES = {np.dtype(name): code for code, name in enumerate(DTYPES)}
 
@@ -91,7 +92,7 @@ def _cache_key(model: str, threads: int, *numbers: int) -> dict[str, Any]:
     shapes, dtypes = [], []
     while numbers:
         dtype, rank = numbers[:2]
-        dtypes.append(DTYPES[dtype])
+        dtypes += [name for name, code in TYPE_CODES.items() if code == dtype]
         shapes.append(list(numbers[2 : 2 + rank]))
         numbers = numbers[2 + rank :]
     return {"model": model, "threads": threads, "shapes": shapes, "dtypes": dtypes}

@@ -2,6 +2,7 @@
 #include "abi/operators.h"
 
 #include <iterator>
+#include <list>
 #include <random>
 #include <utility>
 
@@ -14,12 +15,15 @@
 namespace sx {
 namespace {
 
+constexpr int kDenseStorage = 0, kCsrStorage = 2;
+
 class NativeState : public State {
  public:
   explicit NativeState(const Attributes& attrs)
       : region_({attrs["plan"], attrs["plan_hash"], attrs["artifact"], attrs["binding"]}) {}
 
   void forward(Arrays inputs, Arrays outputs) override { region_.run(inputs, outputs, true); }
+  bool takes_csr() const override { return true; }
 
  private:
   Region region_;
@@ -119,20 +123,31 @@ SX_EXPORT int _opCallFStatefulCompute(
     void*, void*, int out_count,
     void*, void*, void*, void*, void*, void*, void*,  // allocators and the GPU stream
     int* in_storage, int* out_storage,
-    void*, void*, void*, void*, void*, void*, void*, void*,  // the parts of sparse arrays
+    const i64** in_columns, void*, const i64** in_row_starts, void*,  // the parts of sparse arrays
+    const i64* in_column_counts, void*, const i64* in_row_start_counts, void*,
     std::mt19937* generators, ...) {
   // clang-format on
   return guarded([&] {
     require(is_forward,
             "cannot run backward through a region that subgraph_ext compiled for inference. "
             "Train the original model; hybridize(False) restores a Gluon block");
-    const auto sparse = [](int storage) { return storage != 0; };
-    require(std::none_of(in_storage, in_storage + in_count, sparse) &&
-                std::none_of(out_storage, out_storage + out_count, sparse),
+    require(std::count(out_storage, out_storage + out_count, kDenseStorage) == out_count,
             "a region that was compiled for dense arrays was given a sparse one");
     thread_local std::vector<Array> inputs, outputs;
     gather(inputs, in_shapes, in_ranks, in_data, in_dtypes, in_versions, in_count);
     gather(outputs, out_shapes, out_ranks, out_data, out_dtypes, out_versions, out_count);
+    std::list<Csr> matrices;
+    for (int at = 0; at < in_count; ++at) {
+      if (in_storage[at] == kDenseStorage) continue;
+      Array& input = inputs[at];
+      require(in_storage[at] == kCsrStorage && input.dtype == kFloat32 && state->takes_csr(),
+              "a region that was compiled for dense arrays was given a sparse one");
+      // MXNet's matrix of zeros may lack its rows' starts.
+      const i64 count = in_row_start_counts[at] > input.shape[0] ? in_column_counts[at] : 0;
+      input.data = &matrices.emplace_back(
+          Csr{static_cast<const float*>(input.data), in_columns[at], in_row_starts[at], count});
+      input.dtype = kCsr;
+    }
     const SeedSource seeds(generators[0]);  // which mx.random.seed sets
     state->forward({inputs.data(), inputs.size()}, {outputs.data(), outputs.size()});
   });

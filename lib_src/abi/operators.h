@@ -23,6 +23,7 @@ struct Attributes {
 struct State {
   virtual ~State() = default;
   virtual void forward(Arrays inputs, Arrays outputs) = 0;
+  virtual bool takes_csr() const { return false; }
 
   // The host reads these two flags, straight after the vtable pointer.
   bool ignore_warn = true, created = true;

@@ -30,7 +30,14 @@ void require_count(const void* tensors, int count, size_t wanted, const char* ro
   require(tensors != nullptr || count == 0, "the ", role, "s are NULL");
 }
 
-Array as_array(const subgraph_ext_tensor& tensor) {
+static_assert(SUBGRAPH_EXT_CSR == kCsr && sizeof(subgraph_ext_csr) == sizeof(Csr));
+
+Array as_array(const subgraph_ext_tensor& tensor, bool may_be_sparse = false) {
+  if (may_be_sparse && tensor.dtype == kCsr) {
+    require(tensor.rank == 2, "it is sparse, and its rank is ", tensor.rank);
+    for (int axis : {0, 1}) elements({tensor.shape[axis]});
+    return {tensor.data, tensor.shape, 2, kCsr, 0};
+  }
   require(size_of(tensor.dtype) > 0, "its dtype ", tensor.dtype, " is unknown");
   require(tensor.rank >= 0 && tensor.rank <= SUBGRAPH_EXT_MAX_RANK, "its rank is ", tensor.rank);
   const Array array{tensor.data, tensor.shape, tensor.rank, tensor.dtype, 0};
@@ -41,11 +48,12 @@ Array as_array(const subgraph_ext_tensor& tensor) {
 std::vector<Array> as_arrays(const subgraph_ext_tensor* tensors, int count,
                              const std::vector<Port>& ports, const char* role, bool with_data) {
   require_count(tensors, count, ports.size(), role);
+  const bool is_input = std::string_view(role) == "input";
   std::vector<Array> arrays;
   for (const Port& port : ports) {
     try {
-      const Array& array = arrays.emplace_back(as_array(tensors[arrays.size()]));
-      require(!with_data || array.size() == 0 || array.data, "its data is NULL");
+      const Array& array = arrays.emplace_back(as_array(tensors[arrays.size()], is_input));
+      require(!with_data || array.bytes() == 0 || array.data, "its data is NULL");
     } catch (const std::runtime_error& error) {
       fail(role, " '", port.name, "': ", error.what());
     }

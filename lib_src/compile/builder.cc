@@ -1,11 +1,13 @@
 #include "compile/builder.h"
 
+#include <cstring>
 #include <set>
 
 #include "compile/arena.h"
 #include "compile/limits.h"
 #include "compile/slicing.h"
 #include "runtime/checking.h"
+#include "steps/cast.h"
 
 namespace sx {
 namespace {
@@ -129,6 +131,8 @@ Tensor Builder::stored(int value) {
   if (const auto found = values_.find(value); found != values_.end()) return found->second;
   const Plan& plan = request.plan;
   const size_t index = value, inputs = plan.input_names.size();
+  if (const Place sparse = csr(value))
+    return values_[value] = densified(*this, sparse, dims(value));
   Place place;
   if (index < inputs) {
     const int given = request.call.inputs[index].dtype;
@@ -145,6 +149,13 @@ Tensor Builder::stored(int value) {
   }
   return values_[value] =
              dense_tensor(place, dims(value), plain_order_of(dims(value)), type(value));
+}
+
+Place Builder::csr(int value) {
+  const size_t index = value;
+  const Arrays inputs = request.call.inputs;
+  if (index >= inputs.count || inputs[index].dtype != kCsr) return {};
+  return add_buffer({Buffer::Kind::input, index});
 }
 
 Tensor Builder::strided(int value) {
@@ -342,6 +353,38 @@ void Builder::end_loop(const std::vector<Place>& kept) {
   for (int buffer : lasting) closing.reads(Place{buffer});
   operations[loop.operation].uses = closing.uses;
   emit(std::move(closing), {});
+  if (!loop.may_be_left) return;
+  // No later step may count on what a skipped operation would have written.
+  for (auto* known : {&values_, &converted_}) {
+    for (auto each = known->begin(); each != known->end();) {
+      const int buffer = each->second.place.buffer;
+      const bool is_stale =
+          buffer >= loop.buffers_before && program_->buffers[buffer].kind == Buffer::Kind::arena;
+      each = is_stale ? known->erase(each) : std::next(each);
+    }
+  }
+}
+
+void Builder::leave_loop_if(int condition, bool truth) {
+  require(!loops_.empty(), "it stands in no loop");
+  const Tensor given = strided(condition),
+               test = fresh(given.dims, plain_order_of(given.dims), {kBool});
+  emit_cast(*this, given, test);
+  Operation leaving("loop");
+  leaving.tasks(0).reads(test).test = test.place;
+  leaving.leaves_if = truth;
+  emit(std::move(leaving), {});
+  loops_.back().may_be_left = true;
+}
+
+void Builder::clear_before_loop(const Tensor& tensor) {
+  const i64 bytes = elements(tensor.dims) * tensor.element_bytes();
+  emit(Operation("clear").writes(tensor),
+       [=](const Frame& frame, Range) { std::memset(frame.write<char>(tensor), 0, bytes); });
+  std::vector<Operation>& operations = program_->operations;
+  operations.back().runs = operations[loops_.back().operation].runs;
+  std::rotate(operations.begin() + loops_.back().operation++, operations.end() - 1,
+              operations.end());
 }
 
 i64 Builder::rounds() const {

@@ -9,6 +9,7 @@ namespace sx {
 
 // Defined in steps/.
 void emit_copy(Builder& builder, const Tensor& from, const Tensor& to);
+Tensor densified(Builder& builder, Place csr, const Dims& dims);
 
 std::unique_ptr<Program> build_program(const BuildRequest& request);
 
@@ -48,6 +49,8 @@ class Builder {
   Tensor rows(int value, const Order& order);
   Tensor dense(int value, const Order& order);
   Tensor copied(const Tensor& tensor, const Order& order);
+  // The `Csr` of an input that was given as one, which the functions above make dense; else absent.
+  Place csr(int value);
 
   // Uninitialised memory, which operations pass on to each other.
   Tensor fresh(const Dims& dims, const Order& order, Type type = {});
@@ -88,6 +91,10 @@ class Builder {
   // loop, and those in `kept`, hold their contents from one round to the next.
   void begin_loop(i64 rounds);
   void end_loop(const std::vector<Place>& kept = {});
+  // Skips the rest of the loop if `condition`, which has one element, has that truth.
+  void leave_loop_if(int condition, bool truth);
+  // Fills a dense tensor with zeros, before the first round.
+  void clear_before_loop(const Tensor& tensor);
   // Those of the innermost loop; 0 outside any.
   i64 rounds() const;
   // Records, for reports and the tuner, which algorithm the step took for which layer.
@@ -106,6 +113,7 @@ class Builder {
   struct OpenLoop {
     size_t operation;
     int buffers_before;
+    bool may_be_left = false;
   };
 
   struct BlockKey {

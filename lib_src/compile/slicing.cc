@@ -55,7 +55,9 @@ std::unique_ptr<BatchSlices> BatchSlices::choose(const ShapedPlan& whole) {
     const Dims& dims = whole.dims(static_cast<int>(index));
     if (!whole.plan.constant[index] && !dims.empty()) items = dims[0];
   }
-  if (items < 2) return nullptr;
+  const Arrays inputs = whole.request.call.inputs;
+  const auto is_sparse = [](const Array& input) { return input.dtype == kCsr; };
+  if (items < 2 || std::any_of(inputs.begin(), inputs.end(), is_sparse)) return nullptr;
   // The last slice overlaps the one before it, so the size that repeats the fewest items is best.
   const i64 fewest = fewest_items(whole, items);
   i64 slice = items;

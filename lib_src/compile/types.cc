@@ -46,7 +46,8 @@ void check_not_empty(const Step& step, const Inputs& inputs) {
 void add_results(const Plan& plan, ValueTypes& types, const Step& step) {
   const Inputs inputs{types.dims, types.dtypes, step};
   check_dtypes(plan, types, step);
-  if (!step.pre.empty()) {
+  const auto has_operand = [](const FusedOp& op) { return op.operand != kAbsent; };
+  if (std::any_of(step.pre.begin(), step.pre.end(), has_operand)) {
     require(after_ops(inputs[0], step.pre, types.dims) == inputs[0],
             "a scale does not fit the input ", inputs[0]);
   }
@@ -74,6 +75,13 @@ ValueTypes infer_types(const Plan& plan, const Call& call) {
   ValueTypes types;
   for (const Array& input : call.inputs) {
     const int value = static_cast<int>(types.dims.size());
+    if (input.dtype == kCsr) {  // its size is limited only if a step needs it dense
+      require(input.rank == 2 && !plan.constant[value], "input '", plan.input_names[value],
+              "' is sparse, which only a matrix that is no weight can be");
+      for (auto* list : {&types.before_post, &types.dims}) list->push_back(input.dims());
+      types.dtypes.push_back(kFloat32);
+      continue;
+    }
     require(size_of(input.dtype) > 0, "input '", plan.input_names[value], "' has an unknown dtype");
     add_value(types, input.dims(), input.dims(), static_cast<DType>(input.dtype));
     if (plan.constant[value]) require_floats(plan, types, value, "weight");

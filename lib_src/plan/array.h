@@ -5,6 +5,16 @@
 
 namespace sx {
 
+// In place of a dtype: a matrix of float32 in compressed sparse rows, whose `data` is a Csr.
+constexpr int kCsr = 64;
+
+// As subgraph_ext_csr.
+struct Csr {
+  const float* values;
+  const i64 *columns, *row_starts;
+  i64 count;
+};
+
 struct Array {
   void* data;
   const i64* shape;
@@ -17,7 +27,7 @@ struct Array {
     for (int axis = 0; axis < rank; ++axis) count *= shape[axis];
     return count;
   }
-  i64 bytes() const { return size() * size_of(dtype); }
+  i64 bytes() const { return dtype == kCsr ? i64{sizeof(Csr)} : size() * size_of(dtype); }
 };
 
 inline bool overlaps(const Array& a, const Array& b) {

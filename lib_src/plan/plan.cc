@@ -7,7 +7,7 @@
 namespace sx {
 namespace {
 
-constexpr i64 kFormat = 2;
+constexpr i64 kFormat = 3;
 constexpr size_t kMaxPlanBytes = 64 << 20;
 constexpr int kMaxValues = 1'000'000;
 // Constants are evaluated recursively; a longer derivation runs on every call instead.
@@ -179,7 +179,8 @@ void Plan::add_steps(const Json& list) {
             " values");
     // What changes from round to round, or from call to call, is no constant, whatever it is made
     // from.
-    const bool varies = step.kind == "loop_begin" || step.kind == "sample";
+    const bool varies =
+        step.kind == "loop_begin" || step.kind == "branch_begin" || step.kind == "sample";
     int depth = varies ? kMaxConstantDepth + 1 : 1;
     for (int value : step.reads()) {
       depth = std::max(depth, constant[value] ? depths[value] + 1 : kMaxConstantDepth + 1);

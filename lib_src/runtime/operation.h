@@ -67,6 +67,9 @@ class Operation {
   // A loop lies between two operations without tasks. The first has its rounds.
   i64 opens_rounds = 0;
   bool closes_loop = false;
+  // An operation without tasks leaves the innermost loop if the bool at `test` is `leaves_if`.
+  Place test;
+  bool leaves_if = false;
   double runs = 1;  // in one call
 
  private:

@@ -39,13 +39,30 @@ std::vector<char*> bases_of(const Program& program, const Call& call, char* aren
 // Goes through the operations in the order in which they run.
 class Cursor {
  public:
-  explicit Cursor(const std::vector<Operation>& operations) : operations_(operations) {}
+  Cursor(const std::vector<Operation>& operations, char* const* bases)
+      : operations_(operations), bases_(bases) {}
 
   bool done() const { return index_ == operations_.size(); }
   size_t index() const { return index_; }
   i64 round() const { return loops_.empty() ? 0 : loops_.back().round; }
 
   void advance() {
+    leaves_ ? leave_loop() : go_on();
+    // Now, since the test's memory is given up with the operation.
+    const Place test = done() ? Place{} : operations_[index_].test;
+    leaves_ = test && (bases_[test.buffer][test.offset] != 0) == operations_[index_].leaves_if;
+  }
+
+ private:
+  void leave_loop() {
+    for (int open = 1; open > 0;) {
+      const Operation& skipped = operations_[++index_];
+      open += (skipped.opens_rounds > 0) - skipped.closes_loop;
+    }
+    loops_.pop_back();
+  }
+
+  void go_on() {
     if (operations_[index_].opens_rounds) loops_.push_back({index_, 0});
     for (++index_; !done() && operations_[index_].closes_loop;) {
       Loop& loop = loops_.back();
@@ -54,14 +71,15 @@ class Cursor {
     }
   }
 
- private:
   struct Loop {
     size_t opening;
     i64 round;
   };
 
   const std::vector<Operation>& operations_;
+  char* const* bases_;
   size_t index_ = 0;
+  bool leaves_ = false;
   std::vector<Loop> loops_;
 };
 
@@ -76,7 +94,7 @@ void Program::run(const Call& call, char* arena, double* seconds) const {
   Team team(threads, !call.beside_openmp);
   if (has_primitives && team.reserve() < threads) throw NoThreads();
   const auto perform_slice = [&] {
-    for (Cursor at(operations); !at.done(); at.advance()) {
+    for (Cursor at(operations, bases.data()); !at.done(); at.advance()) {
       const size_t index = at.index();
       const i64 round = at.round();
       const Operation& operation = operations[index];
@@ -109,7 +127,7 @@ std::vector<std::vector<std::vector<double>>> Program::time_pieces(const Call& c
   Team team(has_primitives ? threads : 1);
   if (has_primitives && team.reserve() < threads) throw NoThreads();
   std::vector<std::vector<std::vector<double>>> times(operations.size());
-  for (Cursor at(operations); !at.done(); at.advance()) {
+  for (Cursor at(operations, bases.data()); !at.done(); at.advance()) {
     const Operation& operation = operations[at.index()];
     const Job job{operation.task_count, operation.width, nullptr, nullptr};
     times[at.index()].resize(job.width);

@@ -19,7 +19,7 @@ std::vector<Item> picked(const std::vector<Item>& items, const std::vector<int>&
 }
 
 bool is_aligned(const void* data, int dtype) {
-  return reinterpret_cast<i64>(data) % size_of(dtype) == 0;
+  return reinterpret_cast<i64>(data) % (dtype == kCsr ? i64{alignof(Csr)} : size_of(dtype)) == 0;
 }
 
 Array array_of(const Dims& dims, int dtype, void* data = nullptr) {

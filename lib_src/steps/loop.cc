@@ -4,6 +4,9 @@
 // sequence's item, the present states, and the rest as they are.
 // loop_end takes a sequence, those present states, the body's outputs and the next states. It gives
 // the outputs of all rounds, stacked, and the last states.
+//
+// A loop without sequences has `rounds` instead, and a loop_test, which passes its values on or
+// ends the loop. loop_end then takes one of those for the sequence, and rounds not run give zeros.
 #include <cstring>
 #include <utility>
 
@@ -15,22 +18,33 @@ namespace {
 struct LoopBegin {
   i64 sequences, states, values;
   std::string label;  // tells loops over the same values apart
+  std::optional<i64> rounds;
 
   void declare(Fields& field) {
-    field("sequences", sequences, 1);
+    field("sequences", sequences, 0);
     field("states", states, 0);
     field("values", values, 0);
     field("label", label);
+    field("rounds", rounds, 1);
   }
+};
+
+struct LoopTest {
+  i64 values;
+
+  void declare(Fields& field) { field("values", values, 1); }
 };
 
 struct LoopEnd {
   i64 outputs, states;
+  std::optional<i64> rounds;
 
   void declare(Fields& field) {
     field("outputs", outputs, 0);
     field("states", states, 0);
+    field("rounds", rounds, 1);
   }
+  i64 rounds_over(const Dims& sequence) const { return rounds ? *rounds : sequence[0]; }
   size_t present(i64 state) const { return 1 + state; }
   size_t given(i64 result) const { return 1 + states + result; }
 };
@@ -56,7 +70,8 @@ void emit_item_copy(Builder& builder, const Tensor& from, const Tensor& to, bool
 
 std::vector<Dims> begin_shapes(const Step& step, const Inputs& inputs) {
   const LoopBegin& loop = step.as<LoopBegin>();
-  require(loop.sequences + loop.states + loop.values == static_cast<i64>(step.inputs.size()),
+  require(loop.sequences + loop.states + loop.values == static_cast<i64>(step.inputs.size()) &&
+              (loop.sequences > 0) != loop.rounds.has_value(),
           "its inputs do not fit its attributes");
   std::vector<Dims> shapes;
   for (size_t index = 0; index < step.inputs.size(); ++index) {
@@ -82,7 +97,7 @@ std::vector<Tensor> build_begin(const Step& step, Builder& builder) {
                           ? builder.copied(builder.stored(value), order)
                           : builder.stored(value));
   }
-  builder.begin_loop(results[0].dims[0]);
+  builder.begin_loop(loop.rounds ? *loop.rounds : results[0].dims[0]);
   for (int index = 0; index < loop.sequences; ++index) {
     const Dims& dims = builder.dims(step.value + index);
     const Tensor item = builder.fresh(dims, plain(dims), results[index].type);
@@ -91,14 +106,32 @@ std::vector<Tensor> build_begin(const Step& step, Builder& builder) {
   return results;
 }
 
+std::vector<Dims> test_shapes(const Step& step, const Inputs& inputs) {
+  const size_t values = step.as<LoopTest>().values;
+  require(step.inputs.size() == values + 1, "its inputs do not fit its attributes");
+  require(elements(inputs[values]) == 1, "its condition has the shape ", inputs[values]);
+  std::vector<Dims> shapes;
+  for (size_t index = 0; index < values; ++index) shapes.push_back(inputs[index]);
+  return shapes;
+}
+
+std::vector<Tensor> build_test(const Step& step, Builder& builder) {
+  builder.leave_loop_if(step.inputs.back(), false);
+  std::vector<Tensor> results;
+  for (int index = 0; index < step.results; ++index)
+    results.push_back(builder.stored(step.input(index)));
+  return results;
+}
+
 std::vector<Dims> end_shapes(const Step& step, const Inputs& inputs) {
   const LoopEnd& loop = step.as<LoopEnd>();
-  require(step.inputs.size() == loop.given(loop.outputs + loop.states) && !inputs[0].empty(),
+  require(step.inputs.size() == loop.given(loop.outputs + loop.states) &&
+              (loop.rounds || !inputs[0].empty()),
           "its inputs do not fit its attributes");
   std::vector<Dims> shapes;
   for (i64 output = 0; output < loop.outputs; ++output) {
     Dims& dims = shapes.emplace_back(inputs[loop.given(output)]);
-    dims.insert(dims.begin(), inputs[0][0]);
+    dims.insert(dims.begin(), loop.rounds_over(inputs[0]));
   }
   for (i64 state = 0; state < loop.states; ++state) {
     const size_t present = loop.present(state), next = loop.given(loop.outputs + state);
@@ -125,7 +158,7 @@ bool is_state(const Plan& plan, int value) {
 
 std::vector<Tensor> build_end(const Step& step, Builder& builder) {
   const LoopEnd& loop = step.as<LoopEnd>();
-  require(builder.rounds() > 0 && builder.rounds() == builder.dims(step.input(0))[0],
+  require(builder.rounds() > 0 && builder.rounds() == loop.rounds_over(builder.dims(step.input(0))),
           "it does not end the loop that is open");
   std::vector<Tensor> results;
   std::vector<Place> stacks;
@@ -135,6 +168,7 @@ std::vector<Tensor> build_end(const Step& step, Builder& builder) {
     const Dims& dims = builder.dims(step.value + output);
     results.push_back(builder.fresh(dims, plain(dims), item.type));
     stacks.push_back(results.back().place);
+    if (loop.rounds) builder.clear_before_loop(results.back());
     emit_item_copy(builder, item, results.back(), false);
   }
   for (i64 state = 0; state < loop.states; ++state) {
@@ -160,6 +194,7 @@ std::vector<Tensor> build_end(const Step& step, Builder& builder) {
 
 const Declared<LoopBegin> kBegin("loop_begin", {"value:any...", begin_dtype}, begin_shapes,
                                  build_begin);
+const Declared<LoopTest> kTest("loop_test", {"value:any...", begin_dtype}, test_shapes, build_test);
 const Declared<LoopEnd> kEnd("loop_end", {"value:any...", end_dtype}, end_shapes, build_end);
 
 }  // namespace

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import mxnet as mx
 import numpy as np
 
-from ..graph import Graph
 from ..host import inference, runtime, signatures
-from ..partition.rewrite import ARTIFACT
 from ..serving.arrays import nearest_in_mxnet
-
-_SMALL_TABLE = 1 << 26  # elements; a larger one that is mostly zeros stays sparse
+from ..serving.sparse import Csr
+from .sparse import as_csr_ndarray
 
 
 def as_array(value: Any, keeps_float64: bool = False) -> Any:
@@ -24,6 +21,8 @@ def as_array(value: Any, keeps_float64: bool = False) -> Any:
     if isinstance(value, (np.ndarray, np.generic)):
         dtype = "float64" if keeps_float64 and _is_double(value) else nearest_in_mxnet(value.dtype)
         value = np.array(value, dtype, copy=False, ndmin=0 if mx.is_np_shape() else 1)
+    elif hasattr(value, "tocsr"):
+        value = as_csr_ndarray(Csr(value))
     elif not (value is None or isinstance(value, mx.nd.NDArray)):
         raise TypeError(f"a sample input must be an array, not {type(value).__name__}")
     return value if value is None else runtime.to_ndarray(value)
@@ -65,38 +64,6 @@ def as_arguments(block: Any, samples: Any) -> list[Any]:
         return None if value is None else as_array(value, next(answers, by_weights))
 
     return converted(samples)
-
-
-def densified(graph: Graph, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Rows are stored sparsely for training. Edits the graph, as Gluon refuses such variables."""
-    result = dict(params)
-    for node in graph.variables:
-        if (array := params.get(node.name)) is None:
-            continue
-        node.attrs["__storage_type__"] = "0"
-        if (
-            array.stype == "row_sparse"
-            and not any(
-                "sparse" in e.op.lower() or "square_sum" in e.op for e in graph.readers(node)
-            )
-            and math.prod(array.shape) <= max(_SMALL_TABLE, 4 * array.data.size)
-        ):
-            result[node.name] = as_array(array.tostype("default"))
-    return result
-
-
-def widened(graph: Graph, params: dict[str, Any], samples: Mapping[str, Any]) -> dict[str, Any]:
-    """Weights stored as float16 for a model that computes in float32."""
-    declared = [node.attrs.get(key) for node in graph.nodes for key in ("dtype", "__dtype__")]
-    if {"float16", "2"}.intersection(declared) or any(
-        each.dtype == np.float16 for each in samples.values()
-    ):
-        return params
-    halves = {name for name, array in params.items() if array.dtype == np.float16}
-    halves -= {node.name for node in graph.variables if ARTIFACT in node.attrs}
-    return {
-        name: array.astype("float32") if name in halves else array for name, array in params.items()
-    }
 
 
 def variable_dtypes(symbol: Any, arrays: Mapping[str, Any]) -> dict[str, Any] | None:

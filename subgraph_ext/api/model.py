@@ -21,11 +21,13 @@ from ..host.gluon.building import as_block
 from ..serving.paths import BYTES
 from ..signature.arguments import leaves
 from . import saving
-from .dtypes import as_arguments, as_arrays, densified, variable_dtypes, widened
+from .dtypes import as_arguments, as_arrays, variable_dtypes
 from .inputs import guess_inputs, require_complete, require_known, training_hint, variable_names
 from .labels import cut_labels
 from .outputs import Choice, choose_outputs
 from .saved import read_model
+from .sparse import settle_storage
+from .widening import widen
 
 
 @dataclass(frozen=True)
@@ -147,8 +149,15 @@ def _from_block(block: Any, samples: list[Any]) -> Model:
     params = {name: param.data() for name, param in graph.params.items()}
     if len(flat) != len(names):
         raise ValueError(f"the block takes {len(names)} inputs, and {len(flat)} samples were given")
-    flags = internals.flags_of(block)
-    return Model(graph.symbol, params, names, dict(zip(names, flat)), nesting, flags)
+    symbol, named = graph.symbol, dict(zip(names, flat))
+    if _adapt(edited := runtime.to_graph(symbol), params, named):
+        symbol = runtime.to_symbol(edited, like=symbol)
+    return Model(symbol, params, names, named, nesting, internals.flags_of(block))
+
+
+def _adapt(graph: Graph, params: dict[str, Any], samples: dict[str, Any]) -> bool:
+    """Undoes what served only training, in place. Says whether the graph has changed."""
+    return settle_storage(graph, params, samples) | widen(graph, params, samples)
 
 
 def _ending_at(model: Model, outputs: Choice) -> Model:
@@ -196,14 +205,11 @@ def _from_symbol(
     doubles = [each.name for each in entries if each.dtype == "float64"]
     arrays = as_arrays(symbol, {**kept, **named}, doubles)
     named, kept = ({name: arrays[name] for name in some} for some in (named, kept))
-    is_sparse = any(array.stype != "default" for array in kept.values()) or any(
-        node.attr("__storage_type__", 0) > 0 for node in graph.variables if node.name in kept
-    )
-    kept = widened(graph, densified(graph, kept) if is_sparse else kept, named)
+    is_adapted = _adapt(graph, kept, named)
     if absent:  # cut off, so that callers need not make labels up
         cut_labels(graph, set(absent), {name: array.shape for name, array in arrays.items()})
         kept = {name: kept[name] for name in variable_names(graph) if name in kept}
-    if absent or is_sparse or outputs is not None:
+    if absent or is_adapted or outputs is not None:
         symbol = runtime.to_symbol(graph, like=symbol)
         if saved:  # its holder may have been cut off
             signatures.write(symbol, saved)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,12 +19,14 @@ from ..partition.rewrite import is_copy, names_artifact
 from ..serving.arrays import delivered
 from ..serving.executor import DTypes, Executor, NeedsMxnet
 from ..serving.native_executor import NativeExecutor, UnknownSymbol
+from ..serving.sparse import Csr
 from ..signature import Input, Signature
 from . import mxnet_thread, regions
 from .dtypes import as_array, variable_dtypes
 from .integers import is_exact_in
 from .model import Model, as_model
 from .saved import read_model
+from .sparse import CSR, STORAGE, as_csr_ndarray
 
 T = TypeVar("T")
 
@@ -39,8 +42,7 @@ class MxnetExecutor:
         )
         self.has_scalars = mx.is_np_shape() or any(e.sample == () for e in self.signature.inputs)
         self._region = self._only_region()
-        if self._region is None:
-            self._caller = Caller(model.symbol, model.params, model.flags)
+        self._caller = None if self._region else Caller(model.symbol, model.params, model.flags)
 
     def _only_region(self) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]] | None:
         """A backend that has taken the whole model needs no turn in MXNet."""
@@ -70,12 +72,26 @@ class MxnetExecutor:
         return mxnet_thread.call(call)
 
     def run(self, arrays: Sequence[np.ndarray], out: Any) -> list[np.ndarray]:
+        if any(isinstance(each, Csr) for each in arrays):
+            return delivered(self._in_mxnet(self._forward, arrays), out)
         outputs = self._region(arrays) if self._region else self._in_mxnet(self._forward, arrays)
         return delivered(outputs, out)
 
+    def _as_ndarray(self, name: str, value: Any) -> Any:
+        if not isinstance(value, Csr):
+            return mx.nd.array(value, dtype=value.dtype)
+        return as_csr_ndarray(value) if name in self._sparse_inputs else mx.nd.array(value.dense())
+
+    @functools.cached_property
+    def _sparse_inputs(self) -> set[str]:
+        variables = runtime.to_graph(self._model.symbol).variables
+        return {node.name for node in variables if node.attrs.get(STORAGE) == CSR}
+
     def _forward(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        model = self._model
+        self._caller = self._caller or Caller(model.symbol, model.params, model.flags)
         with mx.autograd.pause():
-            given = (mx.nd.array(each, dtype=each.dtype) for each in inputs)
+            given = map(self._as_ndarray, self.input_names, inputs)
             arrays = {**self._model.params, **dict(zip(self.input_names, given))}
             results = self._caller(*(arrays[name] for name in self._variables))
             return [each.asnumpy() for each in runtime.as_list(results)]

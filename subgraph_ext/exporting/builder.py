@@ -47,7 +47,7 @@ class Builder:
         self._names = Names(reserved)
         self._made: dict[Any, Any] = {}
         self._bodies = 0
-        self.open_loops: list[Body] = []
+        self.open_bodies: list[Body] = []
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
         if not op[0].isupper():
@@ -133,44 +133,56 @@ class Builder:
 
     def copy(self, x: Tensor, *within: Body) -> Tensor:
         """A tensor of its own, which can have another name or belong to a body."""
-        return self._appended(Operation("Identity", [x], {}), [(x.dtype, x.shape)], *within)[0]
+        return self._appended(Operation("Identity", [x], {}), [x.type], *within)[0]
 
-    def _body(self) -> Body:
+    def begin(self, types: Iterable[tuple[str, Shape]] = ()) -> Body:
+        """Opens a subgraph with inputs of these dtypes and shapes."""
         self._bodies += 1
-        return Body(self._bodies)
-
-    def begin_scan(self, states: Sequence[Tensor], sequences: Sequence[Tensor]) -> Body:
-        """Its inputs are the present states, and an item of each sequence."""
-        self.open_loops.append(body := self._body())
-        types = [*((x.dtype, x.shape) for x in states), *((x.dtype, x.dims[1:]) for x in sequences)]
+        self.open_bodies.append(body := Body(self._bodies))
         body.inputs = [self._tensor("item", *each, bodies=frozenset([body])) for each in types]
         return body
 
+    def end(self, outputs: Iterable[Tensor]) -> Body:
+        body = self.open_bodies.pop()
+        body.outputs = [self.copy(x, body) for x in outputs]
+        return body
+
+    def begin_scan(self, states: Sequence[Tensor], sequences: Sequence[Tensor]) -> Body:
+        """Its inputs are the present states, and an item of each sequence."""
+        return self.begin([*(x.type for x in states), *((x.dtype, x.dims[1:]) for x in sequences)])
+
     def end_scan(
-        self,
-        body: Body,
-        states: Sequence[Tensor],
-        sequences: Sequence[Tensor],
-        outputs: Sequence[Tensor],
+        self, states: Sequence[Tensor], sequences: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> list[Tensor]:
         """From the next states and a round's outputs: the last states and all rounds' outputs."""
-        self.open_loops.remove(body)
-        body.outputs = [self.copy(x, body) for x in outputs]
+        attrs = {"body": self.end(outputs), "num_scan_inputs": len(sequences)}
         stacked = ((x.dtype, (sequences[0].dims[0], *x.dims)) for x in outputs[len(states) :])
-        scan = Operation(
-            "Scan", [*states, *sequences], {"body": body, "num_scan_inputs": len(sequences)}
-        )
-        return self._appended(scan, [*((x.dtype, x.shape) for x in states), *stacked])
+        scan = Operation("Scan", [*states, *sequences], attrs)
+        return self._appended(scan, [*(x.type for x in states), *stacked])
+
+    def end_loop(
+        self, most: int, goes_on: Tensor, states: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """As `end_scan`, but the outputs start with whether another round follows."""
+        inputs = [self.constant(most, "int64"), goes_on, *states]
+        stacked = ((x.dtype, (None, *x.dims)) for x in outputs[1 + len(states) :])
+        loop = Operation("Loop", inputs, {"body": self.end(outputs)})
+        return self._appended(loop, [*(x.type for x in states), *stacked])
+
+    def branch(self, condition: Tensor, then: Body, otherwise: Body) -> list[Tensor]:
+        """The outputs of one of two subgraphs, which have the same dtypes and ranks."""
+
+        def either(x: Tensor, y: Tensor) -> tuple[str, Shape]:
+            if x.shape is None or y.shape is None:
+                return x.dtype, None
+            return x.dtype, tuple(a if a == b else None for a, b in zip(x.shape, y.shape))
+
+        choice = Operation("If", [condition], {"then_branch": then, "else_branch": otherwise})
+        return self._appended(choice, list(map(either, then.outputs, otherwise.outputs)))
 
     def choose(
-        self,
-        condition: Tensor,
-        x: Tensor,
-        then: Callable[[Tensor], Tensor],
-        otherwise: Callable[[Tensor], Tensor],
+        self, condition: Tensor, x: Tensor, *functions: Callable[[Tensor], Tensor]
     ) -> Tensor:
-        """One of two functions of `x`, whose results have the same dtype and shape."""
-        branches = {"then_branch": self._body(), "else_branch": self._body()}
-        for body, function in zip(branches.values(), (then, otherwise)):
-            body.outputs = [y := function(self.copy(x, body))]
-        return self._appended(Operation("If", [condition], branches), [(y.dtype, y.shape)])[0]
+        """One of two functions of `x`."""
+        bodies = [self.end([function(self.copy(x, self.begin()))]) for function in functions]
+        return self.branch(condition, *bodies)[0]

@@ -71,6 +71,10 @@ class Tensor:
         return self.graph.Not(self)
 
     @property
+    def type(self) -> tuple[str, Shape]:
+        return self.dtype, self.shape
+
+    @property
     def dims(self) -> tuple[int | None, ...]:
         if self.shape is None:
             raise Refusal("its ONNX form needs the rank of an input, which is not fixed")

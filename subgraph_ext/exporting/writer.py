@@ -61,6 +61,17 @@ class Writer(Builder):
                     raise StepRefused(refusal.reason, step) from None
         return [self.values[step] for step in program.outputs]
 
+    def write_again(self, step: Step, source: Step, results: list[Tensor]) -> Tensor:
+        """What a step gives where one that it follows from has other results."""
+        present, steps = (self.program, self.step, self.label), Program([source, step]).steps
+        for later in steps[steps.index(source) :]:
+            if not later.constant:
+                del self.values[later]
+        self.values[source] = results if len(results) > 1 else results[0]
+        (result,) = self.write(Program([step]))
+        self.program, self.step, self.label = present
+        return result
+
     def _written(self, step: Step) -> Any:
         if step.is_a(Frozen):
             return self.constant(step.data)

@@ -10,7 +10,7 @@ import mxnet as mx
 import numpy as np
 
 from ..graph import Graph, Node, Ref
-from . import runtime
+from . import runtime, while_loops
 from .python_operators import operators
 
 Operator = Callable[..., Any]  # of NDArrays; it gives one, or a list
@@ -40,6 +40,8 @@ def for_reference(node: Node, outputs: int) -> Operator:
     call = imperative(node, outputs)
     if node.op == "_contrib_ROIAlign":
         call = functools.partial(_skipping_with_zeros, call)
+    elif node.op == "_while_loop":
+        call = functools.partial(while_loops.run_padded, node)
 
     def run(*inputs: Any) -> list[Any]:
         results = runtime.as_list(call(*inputs))

@@ -11,6 +11,7 @@ import mxnet as mx
 import numpy as np
 
 from ..graph import Graph, Node, Ref, Spec
+from ..partition.static_forms import has_dynamic_flow, static_form
 from . import runtime
 
 _LEAST_NODES = 200
@@ -29,7 +30,9 @@ def annotate(graph: Graph, given: Mapping[str, Spec]) -> None:
     known = {node.name: known[node.name] for node in graph.variables if node.name in known}
     used = [ref for node in graph.nodes for ref in node.inputs if ref.output]
     is_large = len(graph.nodes) >= _LEAST_NODES
-    if not (is_large and _annotate_by_kind(graph, known, [*used, *graph.outputs])):
+    if has_dynamic_flow(graph.nodes):
+        _annotate_through_flow(graph, known, used)
+    elif not (is_large and _annotate_by_kind(graph, known, [*used, *graph.outputs])):
         _annotate_whole(graph, known, used)
     _mark_sparse(graph, known)
 
@@ -78,6 +81,23 @@ def _specs_of_kind(
     if None in shapes or None in dtypes:
         return None
     return {at: Spec(shape, dtype, "default") for at, shape, dtype in zip(outputs, shapes, dtypes)}
+
+
+def _annotate_through_flow(graph: Graph, known: Mapping[str, Spec], used: Sequence[Ref]) -> None:
+    """By the static form, unless a branch or a round changes a shape."""
+    refs = [*map(Ref, graph.nodes), *used, *graph.outputs]
+    static, place = static_form(graph)
+    static.outputs = list(map(place, refs))
+    static.refresh()
+    try:
+        _annotate_whole(static, known, ())
+    except (ValueError, TypeError):
+        _annotate_whole(graph, known, used)
+        return
+    for node in graph.nodes:
+        node.specs = {}
+    for ref in refs:
+        ref.node.specs[ref.output] = place(ref).spec
 
 
 def _annotate_whole(graph: Graph, known: Mapping[str, Spec], used: Sequence[Ref]) -> None:

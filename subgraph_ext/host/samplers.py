@@ -25,8 +25,9 @@ def sampler_in(node: Node) -> Node | None:
 
 
 def may_vary(graph: Graph) -> bool:
-    """Whether MXNet may answer otherwise each time. Its ROIAlign leaves skipped rows unwritten."""
-    return any(sampler_in(node) or node.op == "_contrib_ROIAlign" for node in graph.nodes)
+    """Whether MXNet may answer otherwise each time. Two operators leave skipped rows unwritten."""
+    skipping = ("_contrib_ROIAlign", "_while_loop")
+    return any(sampler_in(node) or node.op in skipping for node in graph.nodes)
 
 
 def drawing_order(graph: Graph) -> list[str]:

@@ -25,8 +25,18 @@ enum {
   SUBGRAPH_EXT_INT32 = 4,
   SUBGRAPH_EXT_INT8 = 5,
   SUBGRAPH_EXT_INT64 = 6,
-  SUBGRAPH_EXT_BOOL = 7
+  SUBGRAPH_EXT_BOOL = 7,
+  SUBGRAPH_EXT_CSR = 64 /* version 2: a float32 input of rank 2, whose data is a subgraph_ext_csr */
 };
+
+/* Row r has the entries from row_starts[r] up to row_starts[r + 1], no two in the same column. No
+ * output may overlap these arrays. */
+typedef struct {
+  const float* values;
+  const int64_t* columns;
+  const int64_t* row_starts;
+  int64_t count; /* of values, and of columns */
+} subgraph_ext_csr;
 
 typedef struct subgraph_ext_model subgraph_ext_model;
 

@@ -19,11 +19,8 @@ REASONS = {
         _npi_(bernoulli|choice|exponential|gamma|gumbel|laplace|logistic|multinomial|pareto|powerd)
         _npi_(rayleigh|weibull)
     """,
-    "MXNet infers no shapes through it; its bodies get regions of their own": """
-        _cond _while_loop _npx_(cond|while_loop)
-    """,
     "MXNet's inference rewrites the shapes of its inputs": "_npi_(d|h|column_)stack",
-    "MXNet 2.0 does not save its attributes": "_npx_foreach",
+    "MXNet 2.0 does not save its attributes": "_npx_(foreach|cond|while_loop)",
     "the shape of its result depends on values, and a plan knows every shape before it runs": """
         _contrib_boolean_mask _contrib_dynamic_reshape _npx_nonzero _npi_(unique|bincount|delete)
         _npi_insert_.* _npi_advanced_indexing.* _npi_boolean_mask_assign_.*

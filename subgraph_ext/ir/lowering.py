@@ -164,7 +164,7 @@ def _check_tensors(node: Node, entry: Operator) -> None:
     def check(spec: Spec, allowed: tuple[str, ...], source: Node | None) -> None:
         if spec.dtype is not None and spec.dtype not in allowed:
             fault = f"is {spec.dtype}, not float32"
-        elif spec.stype != "default":
+        elif spec.stype not in ("default", "csr"):  # sparse.py judges the second
             fault = f"is {spec.stype or 'possibly sparse'}, not dense"
         elif spec.shape is not None and len(spec.shape) > 8:
             fault = "has more than 8 dimensions"

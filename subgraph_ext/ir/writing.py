@@ -13,7 +13,7 @@ import numpy as np
 from .kinds import Frozen, Input, Result
 from .steps import ALL_CHAINS, FusedOp, Program, Step
 
-FORMAT = 2
+FORMAT = 3
 _ALIGNMENT = 16  # floats
 _FUSED_OP_DEFAULTS = [(key, FusedOp._field_defaults.get(key)) for key in FusedOp._fields]
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 
 from ..graph import Graph, Node, Ref
-from .ops.loops import body_inputs
+from ..graph.control_flow import body_inputs
 
 Axis = tuple[Ref, int]
 
@@ -102,9 +102,10 @@ def _tied_in_body(loop: Node, ref: Ref, axis: int) -> list[Axis]:
     sequences = len(loop.attr("in_data_locs"))
     if ref not in loop.inputs[sequences:]:
         return []
-    variables = body_inputs(loop)
-    start = Ref(variables[loop.inputs.index(ref, sequences)]), axis
-    position = {variable: index for index, variable in enumerate(variables)}
+    (places,) = body_inputs(loop, range(len(loop.inputs)))
+    variables = loop.subgraphs[0].variables
+    start = Ref(variables[places.index(loop.inputs.index(ref, sequences))]), axis
+    position = dict(zip(variables, places))
     return [
         (loop.inputs[position[inner.node]], own + (position[inner.node] < sequences))
         for inner, own in _equal_axes(loop.subgraphs[0], start)

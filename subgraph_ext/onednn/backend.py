@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from .. import Backend, Compiled, Graph, Node, Option, Refusal, Region
-from ..ir import graphs, ops, quantized
+from ..ir import graphs, ops, quantized, sparse
 from ..ir.lowering import OPERATORS
 from ..ir.zeros import tie_inferred_sizes
 from . import precision, running
@@ -74,6 +74,7 @@ class OneDnnBackend(Backend):
             if singly:
                 why = Refusal(f"mode=library takes only {', '.join(_LIBRARY_OPERATORS)}")
                 refused.update({node: why for node in nodes if node.op not in _LIBRARY_OPERATORS})
+        refused.update(sparse.refusals(graph, refused))
         refused.update(quantized.refusals(graph, refused, options["freeze"]))
         taken = [node for node in nodes if node not in refused]
         colours = {node: at for at, node in enumerate(taken)} if singly else _colours(taken)
@@ -81,6 +82,8 @@ class OneDnnBackend(Backend):
 
     def review(self, region: Region, options: Mapping[str, Any]) -> bool | Refusal:
         quantized.check_region(region)
+        if any(ref.stype == "csr" for ref in region.outputs):
+            return Refusal("its region would give a sparse result")
         if _count(region.nodes) > _MAX_NODES:
             return Refusal(f"its body has more than {_MAX_NODES} nodes")
         if options["select"] != "size" or len(region.nodes) > 2:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import Compiled, Ref, Region, native
-from ..ir import quantized
+from ..ir import quantized, sparse
 from ..ir.graphs import leaf, lower_nodes
 from ..ir.kinds import Cast, Frozen, Input
 from ..ir.steps import Program, Shared, Step
@@ -28,6 +28,8 @@ def compile_region(region: Region, options: Mapping[str, Any]) -> Compiled:
         values[ref] = known.make(Cast(dtype, lossless=True), [values[ref]], ())
         values[ref].nodes = (ref.node.name,)
     program = Program(lower_nodes(region.nodes, values, region.outputs, known))
+    if matrices := {values[ref] for ref in region.inputs if ref.stype == "csr"}:
+        sparse.multiply_sparsely(program, matrices)
     passes.optimize(program)
 
     inputs = {step: ref for ref, step in zip(region.inputs, leaves) if step.is_a(Input)}

@@ -6,12 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..graph import Graph, Node, Ref, Spec
-
-_INPUT_LISTS = {
-    "_while_loop": ("cond_input_locs", "func_input_locs"),
-    "_cond": ("cond_input_locs", "then_input_locs", "else_input_locs"),
-}
+from ..graph import Graph, Node, Spec
+from ..graph.control_flow import body_inputs, loop_variables
 
 
 class Body(NamedTuple):
@@ -35,28 +31,14 @@ def bodies_in(graph: Graph) -> list[Body]:
 
 def bodies(node: Node) -> Iterator[tuple[Graph, dict[str, Spec]]]:
     """Each body, with its parameters marked, and the shapes and types of its variables."""
-    kind = node.op.removeprefix("_npx")
-    if kind == "_foreach":
-        data, states, rest = (node.attr(f"{key}_locs") for key in ("in_data", "in_state", "remain"))
-        sources = dict(zip([*data, *states, *rest], node.inputs))
-        yield _body(node.subgraphs[0], sources, changing={*data, *states}, sliced=set(data))
-    for body, key in zip(node.subgraphs, _INPUT_LISTS.get(kind, ())):
-        places = node.attr(key)
-        looping = {node.attr("func_input_locs")[at] for at in node.attr("func_var_locs", ())}
-        sources = {at: node.inputs[place] for at, place in enumerate(places)}
-        yield _body(
-            body, sources, {at for at, place in enumerate(places) if place in looping}, set()
-        )
-
-
-def _body(
-    body: Graph, sources: dict[int, Ref], changing: set[int], sliced: set[int]
-) -> tuple[Graph, dict[str, Spec]]:
-    specs = {}
-    for at, variable in enumerate(body.variables):
-        spec = sources[at].spec
-        variable.is_param = sources[at].node.is_param and at not in changing
-        specs[variable.name] = (
-            spec._replace(shape=spec.shape[1:] or None) if at in sliced and spec.shape else spec
-        )
-    return body, specs
+    sequences, states = (len(node.attr(f"in_{key}_locs", ())) for key in ("data", "state"))
+    changing = {*range(sequences + states), *loop_variables(node)}
+    for body, places in zip(node.subgraphs, body_inputs(node, range(len(node.inputs)))):
+        specs = {}
+        for variable, at in zip(body.variables, places):
+            spec = node.inputs[at].spec
+            variable.is_param = node.inputs[at].node.is_param and at not in changing
+            if at < sequences and spec.shape:
+                spec = spec._replace(shape=spec.shape[1:] or None)
+            specs[variable.name] = spec
+        yield body, specs

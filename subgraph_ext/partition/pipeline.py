@@ -9,11 +9,13 @@ import numpy as np
 
 from ..backend import Backend, Compiled, Options, Refusal, Region, Strategy, strategies_of
 from ..graph import Graph, Node, Spec
+from ..graph.control_flow import DYNAMIC
 from ..graph.graph import as_ref
 from . import rewrite
 from .bodies import Body, bodies_in
 from .colours import colour
 from .grouping import group
+from .order import keep_order, release_order
 from .regions import make_regions
 
 Review = Callable[[Region], bool]
@@ -42,11 +44,11 @@ class Pipeline:
     regions_made: int = 0
 
     def run(self, graph: Graph, specs: Mapping[str, Spec]) -> Graph:
-        order = rewrite.release_order(graph)
+        order = release_order(graph)
         graph = self._pass("before", graph, specs)
         self._partition(graph, specs, in_body=False)
         graph = self._pass("after", graph, specs)
-        rewrite.keep_order(graph, order)
+        keep_order(graph, order)
         return graph
 
     def _pass(self, hook: str, graph: Graph, specs: Mapping[str, Spec]) -> Graph:
@@ -90,7 +92,7 @@ class Pipeline:
                 self._enter(body)
 
     def _offers_whole(self, node: Node) -> bool:
-        is_loop = node.op == "_foreach"
+        is_loop = node.op == "_foreach" or (node.op in DYNAMIC and node.shape is not None)
         return self.backend.takes_loops if is_loop else node.op in self.backend.takes_fused
 
     def _annotate_body(self, body: Body) -> None:
@@ -101,9 +103,9 @@ class Pipeline:
 
     def _enter(self, body: Body) -> None:
         with body.opened():
-            order = rewrite.release_order(body.graph)
+            order = release_order(body.graph)
             self._partition(body.graph, body.specs, in_body=True)
-            rewrite.keep_order(body.graph, order)
+            keep_order(body.graph, order)
 
     def _barred(self, graph: Graph, naming: rewrite.Naming) -> dict[Node, str]:
         barred = {

@@ -11,8 +11,10 @@ from collections.abc import Sequence
 from .. import artifact
 from ..backend import Compiled, Options, Region, Strategy, load_parameters, owner_name
 from ..graph import Graph, Names, Node, Ref, dumps
+from ..graph.control_flow import DYNAMIC
 from ..native import PYTHON_OPERATOR
 from ..native import digest as hash_of
+from .static_forms import has_dynamic_flow, static_form
 
 ARTIFACT = "__artifact__"  # marks the variable that holds one
 # Attributes of a Python operator's node (docs/formats.md).
@@ -74,7 +76,8 @@ def region_node(
     ]
     attrs = {**region.attrs, **compiled.attrs, "backend": owner}
     node = Node(compiled.operator or PYTHON_OPERATOR, name, inputs, attrs)
-    node.subgraphs = [region.graph(consumed)]
+    inner = region.graph(consumed)
+    node.subgraphs = [static_form(inner)[0] if has_dynamic_flow(inner.nodes) else inner]
     if in_body and node.op == PYTHON_OPERATOR:  # a body can have no new variable
         pieces = compiled.artifact
         payload = b"".join(pieces if isinstance(pieces, (list, tuple)) else [pieces])
@@ -125,7 +128,7 @@ class Naming:
     def __init__(self, graph: Graph, names: Sequence[str], compiles: bool) -> None:
         self.names = dict(zip(graph.outputs, names))
         numbered = [ref for ref, name in self.names.items() if not name.endswith("_output")]
-        loops = [ref.node for ref in numbered if ref.node.op == "_foreach"]
+        loops = [ref.node for ref in numbered if ref.node.op in ("_foreach", *DYNAMIC)]
         # A region that MXNet runs has names of its own.
         tops = [ref.node for ref in numbered if ref.node.op == "topk" and ref.output and compiles]
         self.donor = next(iter(loops + tops), None)
@@ -174,34 +177,6 @@ def substitute(graph: Graph, replacements: Sequence[tuple[Region, Node]], naming
         outputs[old].node.specs[outputs[old].output] = old.spec
     graph.outputs = [outputs[ref] for ref in graph.outputs]
     graph.refresh()
-
-
-def release_order(graph: Graph) -> list[Node]:
-    """The variables in their order, which is then no longer held by `keep_order`."""
-    order = graph.variables
-    if any(node.after for node in order):
-        for node in order:
-            node.after = []
-        graph.refresh()
-    return order
-
-
-def keep_order(graph: Graph, order: Sequence[Node]) -> None:
-    """Restores the order of the variables that remain.
-
-    MXNet lists inputs depth first, which a node with several outputs can change. A control
-    dependency on the variable before puts one back in its place.
-    """
-    present = set(graph.nodes)
-    wanted = [node for node in order if node in present]
-    position = {node: index for index, node in enumerate(wanted)}
-    listed = 0
-    for node in graph.variables:
-        for index in range(listed, position.get(node, -1)):
-            wanted[index + 1].after = [wanted[index]]
-        listed = max(listed, position.get(node, -1) + 1)
-    if any(node.after for node in wanted):
-        graph.refresh()
 
 
 def make_names_unique(graph: Graph) -> Names:

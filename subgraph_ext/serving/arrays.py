@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..native import Type
+from ..signature.arguments import is_sparse
+from .sparse import Csr
 
 _LARGEST_EXACT_FLOAT = 2**24
 _MOST_IN_ALL_SUBSETS = 5
@@ -26,7 +28,11 @@ def nearest_in_mxnet(dtype: np.dtype[Any]) -> str:
 def as_integers(values: np.ndarray, wanted: np.dtype[Any] | None) -> tuple[str, int] | None:
     """Of integers that an input could keep: their dtype, and how much it needs to. That is 2 if
     float32 would round them, 1 if it has no dtype of its own, and else 0."""
-    if values.dtype.kind not in "biu" or not (wanted is None or wanted == np.float32):
+    if (
+        is_sparse(values)
+        or values.dtype.kind not in "biu"
+        or not (wanted is None or wanted == np.float32)
+    ):
         return None
     would_round = (
         values.itemsize > 2
@@ -56,8 +62,13 @@ def integer_choices(inputs: Sequence[tuple[str, int] | None], usual: Sequence[An
     return list(dict.fromkeys(choices))
 
 
-def converted(name: str, values: Any, dtype: Any) -> np.ndarray:
-    """A contiguous array of `dtype`. Real numbers may round, but an integer must hold exactly."""
+def converted(name: str, values: Any, dtype: Any) -> Any:
+    """A contiguous array of `dtype`, or a `Csr` of float32. Real numbers may round, but an integer
+    must hold exactly."""
+    if is_sparse(values):
+        if dtype == np.float32:
+            return Csr(values)
+        values = values.toarray() if hasattr(values, "toarray") else values.asnumpy()
     values = np.asarray(values)
     if values.dtype.kind not in "biufO":
         raise TypeError(f"the input '{name}' must hold real numbers, not {values.dtype}")

@@ -29,7 +29,7 @@ class Tensor(ctypes.Structure):
     def of(cls, shape: Sequence[int], dtype: np.dtype[Any]) -> Tensor:
         if len(shape) > MAX_RANK:
             raise ValueError(f"an array has {len(shape)} dimensions, and the limit is {MAX_RANK}")
-        return cls(None, native.DTYPES.index(dtype.name), len(shape), tuple(shape))
+        return cls(None, native.TYPE_CODES[dtype.name], len(shape), tuple(shape))
 
     @property
     def label(self) -> str:
@@ -97,6 +97,12 @@ def addresses_of(arrays: Sequence[np.ndarray]) -> list[int]:
     try:
         return [*map(addressof, map(_first_byte, arrays))]  # a third of the time of .ctypes
     except (TypeError, ValueError):  # one is read-only, empty or not contiguous
-        if not all(array.flags.c_contiguous for array in arrays):
-            raise TypeError("expected contiguous arrays") from None
-        return [array.ctypes.data for array in arrays]
+        return list(map(_address_of, arrays))
+
+
+def _address_of(array: Any) -> int:
+    if isinstance(array, ctypes.Structure):  # a sparse matrix
+        return addressof(array)
+    if not array.flags.c_contiguous:
+        raise TypeError("expected contiguous arrays")
+    return array.ctypes.data

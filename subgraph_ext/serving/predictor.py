@@ -256,6 +256,8 @@ def _with_samples(known: Signature, samples: Sequence[Any], executor: Executor) 
 
 
 def _sampled(entry: Input, sample: Any, has_scalars: bool) -> Input:
+    if arguments.is_sparse(sample):
+        return entry._replace(shape=None, sample=tuple(sample.shape))
     if not (isinstance(sample, (np.ndarray, np.generic)) or hasattr(sample, "asnumpy")):
         raise TypeError(f"a sample input must be an array, not {type(sample).__name__}")
     dtype = np.dtype(sample.dtype)

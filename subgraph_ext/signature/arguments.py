@@ -64,9 +64,16 @@ def _holds_arrays(value: Any) -> bool:
     return value is None or hasattr(value, "shape")
 
 
-def as_numpy(entry: Input, value: Any, has_scalars: bool) -> np.ndarray:
-    """In its own dtype."""
-    array = value.asnumpy() if hasattr(value, "asnumpy") else np.asarray(value)
+def is_sparse(value: Any) -> bool:
+    """Whether it is one of SciPy's sparse matrices, or MXNet's in compressed rows."""
+    return hasattr(value, "tocsr") or getattr(value, "stype", None) == "csr"
+
+
+def as_numpy(entry: Input, value: Any, has_scalars: bool) -> Any:
+    """In its own dtype. A sparse matrix stays as it is."""
+    array = value
+    if not is_sparse(value):
+        array = value.asnumpy() if hasattr(value, "asnumpy") else np.asarray(value)
     if array.ndim == 0 and (entry.sample == (1,) or not has_scalars):
         array = array.reshape(1)
     if entry.pinned is not None:

@@ -108,7 +108,8 @@ def _prepared(model: Model) -> Graph:
         name: runtime.view(array.tostype("default") if array.stype != "default" else array)
         for name, array in model.params.items()
     }
-    inference.annotate(graph, {name: runtime.spec_of(each) for name, each in model.samples.items()})
+    specs = {name: runtime.spec_of(each) for name, each in model.samples.items()}
+    inference.annotate(graph, {key: spec._replace(stype="default") for key, spec in specs.items()})
     _annotate_bodies(graph)
     return graph
 

@@ -97,7 +97,7 @@ def test_pending_writes_are_waited_for():
     assert_close(runtime.run_unfused(symbol, args), model.run())
 
 
-def test_sparse_inputs_stay_with_mxnet():
+def test_a_region_takes_a_sparse_input():
     x, w = mx.sym.var("x", stype="csr"), mx.sym.var("w_weight")
     y = mx.sym.FullyConnected(mx.sym.dot(x, w), num_hidden=2, no_bias=True, name="fc")
     args = {
@@ -106,7 +106,7 @@ def test_sparse_inputs_stay_with_mxnet():
         "fc_weight": mx.nd.ones((2, 4)),
     }
     symbol = y.optimize_for("onednn_ext", args)
-    assert ops(symbol) == ["dot", "_onednn_ext"]
+    assert ops(symbol) == ["_onednn_ext"]
     assert (runtime.run_unfused(symbol, args)[0].asnumpy() == 4).all()
 
 

@@ -103,7 +103,7 @@ def test_a_saved_plan_that_is_read_and_written_again_gives_the_same_answers(vers
             continue  # that format took integers as float32
         plan = Plan(attrs["plan"], None if frozen is None else frozen[HEADER:])
         text, buffers = write_plan(plan.program(), plan.inputs, plan.options)
-        assert version == 1 or text == attrs["plan"]
+        assert version == 1 or text == attrs["plan"].replace('"format":2', '"format":3')
         payload = b"".join(each.tobytes() for each in buffers)
         assert frozen is None or payload == frozen[HEADER:].tobytes()
         again = {**attrs, "plan": text, "plan_hash": native.digest(text.encode())}
@@ -115,7 +115,7 @@ def test_a_saved_plan_that_is_read_and_written_again_gives_the_same_answers(vers
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda plan: plan.update(format=3),
+        lambda plan: plan.update(format=4),
         lambda plan: plan.update(options=[]),
         lambda plan: plan.update(outputs=[10**6]),
         lambda plan: plan["steps"][0].update(kind="exec"),

@@ -135,7 +135,7 @@ def test_a_plan_is_strict_json_even_with_numbers_that_are_not_finite():
     optimized, _ = model.optimized("onednn_ext", {"select": "all"})
     assert not ops_left(optimized.symbol)
     (node,) = (node for node in runtime.to_graph(optimized.symbol).nodes if "plan" in node.attrs)
-    assert json.loads(node.attrs["plan"], parse_constant=pytest.fail)["format"] == 2
+    assert json.loads(node.attrs["plan"], parse_constant=pytest.fail)["format"] == 3
     for ours, theirs in zip(optimized.run(), model.reference()):
         np.testing.assert_array_equal(ours, theirs)
     assert np.signbit(optimized.run()[-1]).all()
@@ -188,7 +188,7 @@ def test_a_plan_that_does_not_match_its_hash():
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda plan: plan.update(format=3), "format 3, newer"),
+        (lambda plan: plan.update(format=4), "format 4, newer"),
         (lambda plan: plan.update(outputs=[999]), "not an integer from 0"),
         (lambda plan: plan.update(outputs=[0]), "the caller expects"),
         (lambda plan: plan.update(outputs=[]), "gives 0 outputs"),

@@ -27,7 +27,7 @@ def foreach(b, conv):
 def while_loop(b, conv):
     _, states = mx.sym.contrib.while_loop(
         lambda i, x: i < 3,
-        lambda i, x: ([], [i + 1, conv(x)]),
+        lambda i, x: ([], [i + 1, conv(left_to_mxnet(x))]),
         [b.input((1,), [0]), b.input((1, 4, 5, 6))],
         max_iterations=5,
     )
@@ -36,7 +36,9 @@ def while_loop(b, conv):
 
 def cond(b, conv):
     x = b.input((1, 4, 5, 6))
-    return [mx.sym.contrib.cond(b.input((1,), [1]) > 0, lambda: conv(x), lambda: conv(conv(x)))]
+    return [
+        mx.sym.contrib.cond(b.input((1,), [1]) > 0, lambda: conv(x), lambda: conv(left_to_mxnet(x)))
+    ]
 
 
 @pytest.mark.parametrize("backend", ["onednn_ext", "onednn_ext_property"])

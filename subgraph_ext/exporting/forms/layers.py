@@ -107,8 +107,8 @@ def excite(g: Writer, kind: kinds.Excite, x: Tensor, *weights: Any) -> Tensor:
     return layer(hidden, *weights[3:]).unsqueeze(*range(2, kind.rank))
 
 
-@form(kinds.Matmul)
-def matmul(g: Writer, kind: kinds.Matmul, a: Tensor, b: Tensor) -> Tensor:
+@form(kinds.Matmul, kinds.SparseDot)
+def matmul(g: Writer, kind: kinds.Kind, a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
 

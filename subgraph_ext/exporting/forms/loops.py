@@ -1,11 +1,13 @@
-"""Loops and recurrent layers."""
+"""Loops, branches and recurrent layers."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ...ir import kinds
+from ...ir.steps import Step
 from ..chains import sigmoid
 from ..tensors import Size, Tensor
 from ..writer import Writer, form
@@ -19,21 +21,85 @@ _CELLS = {
 }
 
 
+def _truth(condition: Tensor) -> Tensor:
+    return condition.reshape().cast("bool")
+
+
+def _first_of(step: Step) -> Step:
+    """The step that its first input is a result of."""
+    source = step.inputs[0]
+    return source.inputs[0] if source.is_a(kinds.Result) else source
+
+
 @form(kinds.LoopBegin)
 def loop_begin(g: Writer, kind: kinds.LoopBegin, *inputs: Tensor) -> list[Tensor]:
+    """ONNX's Loop tests before it begins and after each round, so `loop_test` opens that."""
+    if kind.rounds:
+        return list(inputs)
     changing = kind.sequences + kind.states
     sequences, states = inputs[: kind.sequences], inputs[kind.sequences : changing]
     body = g.begin_scan(states, sequences)
-    g.notes[g.step] = body, states, sequences
+    g.notes[body] = states, sequences
     return [*body.inputs[kind.states :], *body.inputs[: kind.states], *inputs[changing:]]
+
+
+@form(kinds.LoopTest)
+def loop_test(g: Writer, kind: kinds.LoopTest, *inputs: Tensor) -> list[Tensor]:
+    *states, condition = inputs
+    body = g.begin([("int64", ()), ("bool", ()), *(x.type for x in states)])
+    g.notes[body] = states, _truth(condition)
+    return body.inputs[2:]
+
+
+def _padded(g: Writer, x: Tensor, rows: int) -> Tensor:
+    y = g.Concat(x, g.full([rows - x.size(0), *x.sizes[1:]], 0, x.dtype), axis=0)
+    y.shape = (rows, *x.dims[1:])
+    return y
+
+
+def _end_while(g: Writer, rounds: int, states: Sequence[Tensor], outputs: Sequence[Tensor]) -> Any:
+    (first, begins), test = g.notes[g.open_bodies[-1]], _first_of(g.step)
+    begin = _first_of(test)
+    passed = g.values[begin] if begin.attrs.values else []
+    goes_on = _truth(g.write_again(test.inputs[-1], begin, [*states, *passed[len(states) :]]))
+    if not outputs:
+        return g.end_loop(rounds, begins, first, [goes_on, *states])
+    # Only a round shows the outputs' shapes, so one runs in any case, and may then be undone.
+    results = g.end_loop(rounds, g.constant(True), first, [goes_on & begins, *states, *outputs])
+    stacks = [_padded(g, x, rounds) for x in results[len(states) :]]
+    zeros = [g.full(x.sizes, 0, x.dtype) for x in stacks]
+    bodies = []
+    for values in ([*results[: len(states)], *stacks], [*first, *zeros]):
+        g.begin()
+        bodies.append(g.end(values))
+    return g.branch(begins, *bodies)
 
 
 @form(kinds.LoopEnd)
 def loop_end(g: Writer, kind: kinds.LoopEnd, sequence: Tensor, *inputs: Tensor) -> list[Tensor]:
     outputs, states = inputs[kind.states :][: kind.outputs], inputs[kind.states + kind.outputs :]
-    body, first, sequences = g.notes[g.step.inputs[0].inputs[0]]
-    results = g.end_scan(body, first, sequences, [*states, *outputs])
+    if kind.rounds:
+        results = _end_while(g, kind.rounds, states, outputs)
+    else:
+        results = g.end_scan(*g.notes[g.open_bodies[-1]], [*states, *outputs])
     return [*results[kind.states :], *results[: kind.states]]
+
+
+@form(kinds.BranchBegin)
+def branch_begin(
+    g: Writer, kind: kinds.BranchBegin, condition: Tensor, *values: Tensor
+) -> list[Tensor]:
+    body = g.begin()
+    return [condition, *(g.copy(x, body) for x in values)]
+
+
+@form(kinds.BranchEnd)
+def branch_end(g: Writer, kind: kinds.BranchEnd, *inputs: Tensor) -> list[Tensor]:
+    body = g.end(inputs[-kind.outputs :])
+    if kind.completes:
+        return g.branch(_truth(inputs[kind.outputs]), g.notes[inputs[0]], body)
+    g.notes[body.outputs[0]] = body
+    return body.outputs
 
 
 def _weights(kind: kinds.Recurrent, vector: Tensor) -> list[list[Tensor]]:
@@ -110,7 +176,7 @@ def _projected_layer(
         i, f, c, o = g.Split(g.Gemm(state, of_state, item, transB=1), axis=1, results=4)
         memory = sigmoid(g, f) * memory + sigmoid(g, i) * g.Tanh(c)
         state = g.Gemm(sigmoid(g, o) * g.Tanh(memory), projection, transB=1)
-        *last, y = g.end_scan(body, first, [sums], [state, memory, state])
+        *last, y = g.end_scan(first, [sums], [state, memory, state])
         results.append([y.slice(0, None, None, way), *(each.unsqueeze(0) for each in last)])
     return [g.Concat(*parts, axis=axis) for parts, axis in zip(zip(*results), (2, 0, 0))]
 

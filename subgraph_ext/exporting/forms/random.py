@@ -17,9 +17,9 @@ _SMALL_RATE, _MOST_AT_A_SMALL_RATE = 10, 40
 
 
 def _drawn(g: Writer, op: str, like: Tensor, *more: int) -> Tensor:
-    """From a copy, so that the node is no other's equal and belongs to the present loop."""
+    """From a copy, so that the node is no other's equal and belongs to the present subgraph."""
     like = like.unsqueeze(-1).expand(*more) if more else like
-    return g.add(f"Random{op}Like", g.copy(like.cast("float32"), *g.open_loops))
+    return g.add(f"Random{op}Like", g.copy(like.cast("float32"), *g.open_bodies))
 
 
 def _first(g: Writer, accepted: Tensor, candidates: Tensor) -> Tensor:

@@ -49,9 +49,7 @@ def _means(g: Writer, kind: kinds.RegionPool, x: Tensor, images: Tensor, boxes: 
     sequences = [images, weights(0).unsqueeze(2, 3), weights(1).unsqueeze(3)]
     body = g.begin_scan([], sequences)
     image, rows, cols = body.inputs
-    return g.end_scan(
-        body, [], sequences, [g.Squeeze(rows @ g.Gather(planes, image) @ cols, [3, 4])]
-    )[0]
+    return g.end_scan([], sequences, [g.Squeeze(rows @ g.Gather(planes, image) @ cols, [3, 4])])[0]
 
 
 @form(kinds.RegionPool)

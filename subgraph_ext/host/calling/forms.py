@@ -17,6 +17,7 @@ import mxnet as mx
 from ... import native
 from ...backend import Binding, owner_name, owner_of
 from ...graph import Graph, Node, Ref, Spec
+from ...graph.control_flow import DYNAMIC
 from ...partition.regions import walk
 from ...partition.rewrite import is_copy, names_artifact
 from .. import bridge, inference, subgraphs
@@ -159,7 +160,7 @@ def _infers_forwards(node: Node) -> bool:
     """Zeros of unknown shape take it from their readers, and a Custom operator may too."""
     shape = node.attr("shape", (1,)) if not (node.inputs or node.is_variable) else (1,)
     least = min(shape if isinstance(shape, tuple) else [shape or 0], default=1)
-    return node.op != "Custom" and least > 0
+    return node.op not in ("Custom", *DYNAMIC) and least > 0
 
 
 def _shorten(node: Node, operator: str, taken: list[Spec], given: list[Spec]) -> None:

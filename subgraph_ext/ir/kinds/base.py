@@ -22,6 +22,7 @@ class Kind:
     chains: ClassVar[tuple[str, ...]] = ("post",)
     computes: ClassVar[bool] = False  # so functions can work on its result while it is in cache
     varies: ClassVar[bool] = False  # its result is no constant, even if its inputs are
+    nesting: ClassVar[int] = 0  # 1 if it begins a loop or a branch, and -1 if it ends one
     keeps_rank: ClassVar[bool] = False  # of its first input
     keeps_dtype: ClassVar[bool] = False  # else it gives float32
 

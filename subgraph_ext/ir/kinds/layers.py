@@ -93,6 +93,12 @@ class Dot(Computes):
     transpose_b: bool = False
 
 
+class SparseDot(Computes):
+    """A matrix that is mostly zeros times a matrix or a vector. `pre` leaves a zero as it is."""
+
+    chains = ("pre", "post")
+
+
 @dataclass(frozen=True)
 class Attention(Kind):
     """middle(softmax(inner(queries @ keys))) @ values"""

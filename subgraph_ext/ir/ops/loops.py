@@ -1,19 +1,44 @@
-"""Loops. A body's steps stand in the plan itself, between a beginning and an end."""
+"""Loops and branches. A body's steps stand in the plan itself, between a beginning and an end.
+
+All that is not constant enters through the beginning, so no pass can move it into the body.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...backend import Refusal
-from ...graph import Node, Ref
-from ..kinds import LoopBegin, LoopEnd
+from ...graph import Graph, Ref
+from ...graph.control_flow import body_inputs, loop_variables
+from ..kinds import BranchBegin, BranchEnd, LoopBegin, LoopEnd, LoopTest
 from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
 from ..steps import Step
 
 
-def body_inputs(loop: Node) -> list[Node]:
-    """The body's variable for each input of a `_foreach`: sequences, states, and the rest."""
-    variables = loop.subgraphs[0].variables
-    places = (loop.attr(f"{key}_locs", ()) for key in ("in_data", "in_state", "remain"))
-    return [variables[at] for each in places for at in each]
+def _lowered(op: Lowering, body: Graph, inputs: Sequence[Step]) -> list[Step]:
+    """The body's outputs, from a step for each of its variables."""
+    values = dict(zip(map(Ref, body.variables), inputs))
+    for node in (node for node in body.nodes if not node.is_variable):
+        try:
+            outputs = op.lower_inner(node, [values[ref] for ref in node.inputs])
+        except Refusal as refusal:
+            raise Refusal(f"its body's node '{node.name}' is left: {refusal.reason}") from None
+        values.update({Ref(node, index): step for index, step in enumerate(outputs)})
+    return [values[ref] for ref in body.outputs]
+
+
+def _varying(steps: Sequence[Step]) -> list[Step]:
+    return [each for each in dict.fromkeys(steps) if not each.constant]
+
+
+def _entered(steps: Sequence[Step], outer: Sequence[Step], inner: Sequence[Step]) -> list[Step]:
+    passed = dict(zip(outer, inner))
+    return [passed.get(each, each) for each in steps]
+
+
+def _require_shapes(op: Lowering) -> None:
+    if op.node.shape is None:
+        raise Refusal("no samples show that its results keep their shapes")
 
 
 @operator("_foreach", heavy=True, dtypes=FLOAT32_OR_INTEGER)
@@ -25,24 +50,53 @@ def foreach(op: Lowering) -> list[Step]:
     if not sequences:
         raise Refusal("it has no sequence")
     changing = sequences + states
-    # All that is not constant enters through the beginning, so no pass can move it into the loop.
-    others = [op.x, *(each for each in op.inputs[changing:] if not each.constant)]
+    others = [op.x, *_varying(op.inputs[changing:])]
     kind = LoopBegin(sequences, states, len(others), op.node.name)
     entering = op.results(kind, *op.inputs[:changing], *others)
-    passed = dict(zip(others, entering[changing:]))
-    inputs = [*entering[:changing], *(passed.get(each, each) for each in op.inputs[changing:])]
+    inputs = entering[:changing] + _entered(op.inputs[changing:], others, entering[changing:])
+    results = _lowered(op, *op.node.subgraphs, *body_inputs(op.node, inputs))
+    end = LoopEnd(op.integer("num_out_data"), states)
+    return op.results(end, entering[changing], *entering[sequences:changing], *results)
 
-    body = op.node.subgraphs[0]
-    values = dict(zip(map(Ref, body_inputs(op.node)), inputs))
-    for node in (node for node in body.nodes if not node.is_variable):
-        try:
-            outputs = op.lower_inner(node, [values[ref] for ref in node.inputs])
-        except Refusal as refusal:
-            raise Refusal(f"its body's node '{node.name}' is left: {refusal.reason}") from None
-        values.update({Ref(node, index): step for index, step in enumerate(outputs)})
-    return op.results(
-        LoopEnd(op.integer("num_out_data"), states),
-        passed[op.x],
-        *entering[sequences:changing],
-        *(values[ref] for ref in body.outputs),
-    )
+
+@operator("_while_loop", heavy=True, dtypes=FLOAT32_OR_INTEGER)
+def while_loop(op: Lowering) -> list[Step]:
+    """As `_foreach`, if the samples show that the loop variables keep their shapes. Outputs have
+    `max_iterations` rows; those of rounds not run are zeros, where MXNet leaves them unwritten."""
+    _require_shapes(op)
+    op.ignore("num_outputs", "cond_input_locs", "func_input_locs", "func_var_locs")
+    places, rounds = loop_variables(op.node), op.integer("max_iterations")
+    if not places or rounds < 1:
+        raise Refusal("it has no loop variable, or no round")
+    others, count = _varying([x for at, x in enumerate(op.inputs) if at not in places]), len(places)
+    begin = LoopBegin(0, count, len(others), op.node.name, rounds)
+    entering = op.results(begin, *(op.inputs[at] for at in places), *others)
+
+    def lowered(body: int, states: Sequence[Step]) -> list[Step]:
+        inputs = _entered(op.inputs, others, entering[count:])
+        for at, state in zip(places, states):
+            inputs[at] = state
+        return _lowered(op, op.node.subgraphs[body], body_inputs(op.node, inputs)[body])
+
+    present = entering[:count]
+    tested = op.results(LoopTest(count), *present, *lowered(0, present))
+    end = LoopEnd(op.integer("num_out_data"), count, rounds)
+    return op.results(end, tested[0], *present, *lowered(1, tested))
+
+
+@operator("_cond", heavy=True, dtypes=FLOAT32_OR_INTEGER)
+def cond(op: Lowering) -> list[Step]:
+    """As `_foreach`, if the samples show that both branches give the same shapes. Only one runs."""
+    _require_shapes(op)
+    op.ignore("cond_input_locs", "then_input_locs", "else_input_locs")
+    test, *branches = zip(op.node.subgraphs, body_inputs(op.node, op.inputs))
+    (condition,) = _lowered(op, *test)
+    results: list[Step] = []
+    for is_second, (body, given) in zip((False, True), branches):
+        others = _varying(given)
+        begin = BranchBegin(len(others), op.node.name, otherwise=is_second)
+        entered, *inner = op.results(begin, condition, *others)
+        own = _lowered(op, body, _entered(given, others, inner))
+        end = BranchEnd(op.integer("num_outputs"), completes=is_second)
+        results = op.results(end, *results, entered, *own)
+    return results

@@ -78,7 +78,7 @@ class Survey:
             own = [step] * (step.is_a(kinds.Input) and not step.constant)
             self._inputs[step] = frozenset(own).union(*map(self._inputs.__getitem__, reads))
             within = max((self.loops[source] for source in reads), default=0)
-            self.loops[step] = within + step.is_a(kinds.LoopBegin) - step.is_a(kinds.LoopEnd)
+            self.loops[step] = within + step.attrs.nesting
         readers = [*self.layers, *filter(self.is_rescaling, self.steps)]
         needed = (each for step in readers for each in step.reads() if each in self.frozen)
         self.values = prober.values(needed)

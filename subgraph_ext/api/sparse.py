@@ -1,0 +1,60 @@
+"""Models that were trained with sparse arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import mxnet as mx
+
+from ..graph import Graph, Node, Ref
+from ..host import runtime
+from ..serving.sparse import Csr
+
+STORAGE, DENSE, CSR = "__storage_type__", "0", "2"
+_SMALL_TABLE = 1 << 28  # elements; a larger one that is mostly zeros stays sparse
+
+
+def as_csr_ndarray(matrix: Csr) -> Any:
+    if not matrix.count:
+        return mx.nd.sparse.zeros("csr", matrix.shape)
+    return mx.nd.sparse.csr_matrix(tuple(matrix.parts), matrix.shape, dtype="float32")
+
+
+def settle_storage(graph: Graph, params: dict[str, Any], samples: dict[str, Any]) -> bool:
+    """Makes tables dense, whose rows are stored sparsely only for training. An input is sparse if
+    its sample or its variable is. Edits all three, and says whether there was anything to do."""
+    arrays = {**params, **samples}
+    sparse = [
+        node
+        for node in graph.variables
+        if node.name in arrays
+        and (node.attr(STORAGE, 0) > 0 or arrays[node.name].stype != "default")
+    ]
+    for node in sparse:
+        array = arrays[node.name]
+        if node.name in params:
+            node.attrs[STORAGE] = DENSE  # Gluon refuses a variable that says otherwise
+            if array.stype == "row_sparse" and _may_be_dense(graph, node, array):
+                params[node.name] = runtime.to_ndarray(array.tostype("default"))
+        elif array.ndim == 2 and (array.stype == "csr" or node.attrs.get(STORAGE) == CSR):
+            node.attrs[STORAGE] = CSR
+            samples[node.name] = array.as_nd_ndarray().tostype("csr")
+    if sparse:
+        _respell_for_dense_tables(graph)
+    return bool(sparse)
+
+
+def _may_be_dense(graph: Graph, table: Node, array: Any) -> bool:
+    is_small = math.prod(array.shape) <= max(_SMALL_TABLE, 4 * array.data.size)
+    return is_small and all(reader.op != "_sparse_retain" for reader in graph.readers(table))
+
+
+def _respell_for_dense_tables(graph: Graph) -> None:
+    for node in graph.nodes:
+        if node.op == "_square_sum":
+            node.op, node.inputs = "sum", [Ref(Node("square", f"{node.name}_square", node.inputs))]
+        elif node.op == "_contrib_SparseEmbedding":
+            node.op = "Embedding"
+            node.attrs.pop("deterministic", None)
+    graph.refresh()

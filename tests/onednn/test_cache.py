@@ -191,7 +191,7 @@ def test_models_never_share_results_when_arrays_reuse_an_address(freeze):
     assert len(addresses) < 30, "no address was reused, so this showed nothing"
 
 
-def test_memory_comes_back_after_one_huge_image():
+def test_memory_comes_back_after_a_huge_image_and_running_out_is_an_error():
     python("""
         from helpers import *
         predictor = subgraph_ext.Predictor(*small_net())
@@ -203,13 +203,8 @@ def test_memory_comes_back_after_one_huge_image():
         for _ in range(32):
             predictor(small)
         assert resident_mb() < before + 20
-    """)
 
-
-def test_running_out_of_memory_is_an_error_and_the_model_survives():
-    python("""
         import resource
-        from helpers import *
         net, x = small_net()
         fast, huge = subgraph_ext.optimize(net, x), sample(1, 3, 3000, 3000)
         assert_close(fast(x), net(x))

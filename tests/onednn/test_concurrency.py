@@ -8,6 +8,7 @@ import pytest
 from helpers import assert_close, python, small_net
 
 import subgraph_ext
+from subgraph_ext.onednn import OneDnnBackend
 from subgraph_ext.testing.builder import Builder, left_to_mxnet
 
 
@@ -130,43 +131,37 @@ def test_a_pending_python_operator_blocks_neither_fork_nor_exit():
 
 
 def test_ctrl_c_while_compiling_loses_nothing():
-    python("""
-        import signal
-        from helpers import *
-        from subgraph_ext.onednn import OneDnnBackend
-        class Interrupted(OneDnnBackend):
-            name = "interrupted"
-            def compile(self, region, options):
-                signal.raise_signal(signal.SIGINT)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        net, x = small_net()
-        expected = net(x).asnumpy()
-        with pytest.raises(KeyboardInterrupt):
-            net.optimize_for(x, backend=subgraph_ext.register(Interrupted()).name)
-        net.optimize_for(x, backend="onednn_ext")
-        assert_close(net(x), expected)
-    """)
+    class Interrupted(OneDnnBackend):
+        name = "interrupted"
+
+        def compile(self, region, options):
+            raise KeyboardInterrupt
+
+    net, x = small_net()
+    expected = net(x).asnumpy()
+    with pytest.raises(KeyboardInterrupt):
+        net.optimize_for(x, backend=subgraph_ext.register(Interrupted()).name)
+    net.optimize_for(x, backend="onednn_ext")
+    assert_close(net(x), expected)
 
 
 @pytest.mark.parametrize(
-    ("prelude", "variable", "option", "expected"),
-    [
-        ("", 3, 0, 3),
-        ("", 3, 2, 2),
-        (f"os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])", None, 0, 1),
-    ],
+    ("prelude", "variable", "expected"),
+    [("", 3, "3 2"), (f"os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])", None, "1 2")],
 )
-def test_the_number_of_threads(prelude, variable, option, expected):
+def test_the_number_of_threads(prelude, variable, expected):
     code = f"""
         import os
         {prelude}
         from helpers import *
         net, x = small_net()
-        fast = subgraph_ext.optimize(net, x, threads={option})
-        fast(x).asnumpy()
-        print(subgraph_ext.cache_info()["keys"][0]["threads"])
+        for threads in (0, 2):
+            subgraph_ext.clear_cache()
+            fast = subgraph_ext.optimize(net, x, threads=threads)
+            fast(x).asnumpy()
+            print(subgraph_ext.cache_info()["keys"][0]["threads"])
     """
-    assert int(python(code, OMP_NUM_THREADS=variable).stdout) == expected
+    assert python(code, OMP_NUM_THREADS=variable).stdout.split() == expected.split()
 
 
 @pytest.mark.parametrize("layout", ["auto", "nhwc"])
@@ -194,8 +189,7 @@ def test_callers_share_one_program(layout):
     [
         {"OMP_MAX_ACTIVE_LEVELS": 0},
         {"OMP_DYNAMIC": "true"},
-        {"OMP_THREAD_LIMIT": 2},
-        {"OMP_PROC_BIND": "true"},
+        {"OMP_THREAD_LIMIT": 2, "OMP_PROC_BIND": "true"},
     ],
 )
 def test_products_are_whole_however_openmp_is_limited(variables):

@@ -144,9 +144,10 @@ def test_the_saved_fixture_gives_the_same_answers_on_any_cpu():
     for cap in ("SSE41", "AVX2"):
         python(
             f"""
-            import numpy as np, subgraph_ext
+            import numpy as np
+            from subgraph_ext.serving.predictor import Predictor
             x, wanted = np.load("{prefix}.npz").values()
-            np.testing.assert_allclose(subgraph_ext.Predictor("{prefix}")(x), wanted, atol=1e-5)
+            np.testing.assert_allclose(Predictor("{prefix}")(x), wanted, atol=1e-5)
             """,
             ONEDNN_MAX_CPU_ISA=cap,
         )

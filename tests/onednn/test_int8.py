@@ -451,10 +451,11 @@ def test_a_saved_model_is_small_and_runs_on_any_cpu_at_any_size(tmp_path):
     for cap in ("SSE41", "AVX2"):
         python(
             """
-            import numpy as np, subgraph_ext
+            import numpy as np
             from subgraph_ext.checking.errors import signal_to_noise
+            from subgraph_ext.serving.predictor import Predictor
             x, *wanted = np.load("case.npz").values()
-            assert min(map(signal_to_noise, subgraph_ext.Predictor("q")(x), wanted)) > 45
+            assert min(map(signal_to_noise, Predictor("q")(x), wanted)) > 45
             """,
             cwd=tmp_path,
             ONEDNN_MAX_CPU_ISA=cap,

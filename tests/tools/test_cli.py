@@ -11,6 +11,7 @@ import subgraph_ext
 from subgraph_ext.api.model import as_model
 from subgraph_ext.testing.builder import Builder, left_to_mxnet
 from subgraph_ext.testing.hard_graphs import hard_graph
+from subgraph_ext.tools import rivals
 from subgraph_ext.tools.samples import FileReader, fitted, read_samples
 
 SHAPE = ("--input", "2,16,9,7")
@@ -166,14 +167,26 @@ def test_an_error_in_a_plugin_keeps_its_traceback(run, tmp_path):
         run("check", "model", *SHAPE, "--plugin", "faulty.py")
 
 
-def test_bench_runs_each_runner_and_checks_it(run):
+def test_bench_runs_a_runner_and_checks_it(run):
+    """The example in docs/tools.md runs several in turn."""
     np.save("x.npy", np.ones((2, 16, 9, 7)))
-    given = ("-i", "x0=x.npy", "--rounds", "1", "--runners", "ours:layout=nhwc,eager,fused")
-    runners = run("bench", "model", *given, "--json")["runners"]
-    assert [each["ratio"] == 1 for each in runners.values()] == [True, False, False]
-    assert all(
-        each["agrees"] and each["ms"] > 0 and each["peak_mb"] > 0 for each in runners.values()
-    )
+    given = ("-i", "x0=x.npy", "--rounds", "1", "--runners", "ours:layout=nhwc")
+    (result,) = run("bench", "model", *given, "--json")["runners"].values()
+    assert result["agrees"] and result["ratio"] == 1 and min(result["ms"], result["peak_mb"]) > 0
+
+
+@pytest.mark.parametrize("rival", [*rivals.IN_MXNET, "onnxruntime"])
+def test_a_rival_gives_mxnets_answer(rival, tmp_path):
+    model = hard_graph("addend_is_an_input")
+    if rival in rivals.IN_MXNET:
+        call = rivals.in_mxnet(model, rival)
+    elif rival in rivals.installed():
+        rivals.export_onnx(model, tmp_path / "model.onnx")
+        samples = {name: each.asnumpy() for name, each in model.samples.items()}
+        call = rivals.onnxruntime(tmp_path / "model.onnx", samples, 1)
+    else:
+        pytest.skip("the extra [onnx] is not installed")
+    assert_close(call(), hard_graph("addend_is_an_input").reference())
 
 
 def test_doctor(run):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,13 +13,13 @@ import numpy as np
 from ..api.model import Model
 from ..graph import Graph, Node
 from ..host import eager, runtime, samplers
+from ..host.deciding import SUPPRESSES
 from ..host.samplers import sampler_in
 from ..partition.rewrite import make_names_unique
 
 Operator = Callable[[list[Any]], list[Any]]  # of NDArrays
 Watcher = Callable[[Node, Operator, list[Any]], list[Any]]  # runs a node in its operator's place
 
-SUPPRESSES = re.compile(r"_contrib_(box_nms|MultiBoxDetection|(Multi)?Proposal|bipartite_matching)")
 _LOOPS = ("_foreach", "_while_loop", "_cond")
 _CASTS = ("Cast", "amp_cast")
 

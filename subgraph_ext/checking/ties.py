@@ -1,12 +1,11 @@
-"""Operators that decide (sort, suppress, compare, round), where rounding can change everything.
+"""Tells a near-tie in an operator that decides from an error.
 
-The optimized model is asked what it gives each of them. MXNet then runs the original, and takes
+The optimized model is asked what it gives each such operator. MXNet then runs the original, and takes
 each decision from those values. What is left of a mismatch is no near-tie's doing.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -17,31 +16,18 @@ import numpy as np
 from ..api.model import Model
 from ..graph import Node, Ref
 from ..host import runtime
+from ..host.deciding import ON_PLACES, decides
 from . import reference
 from .errors import deviation
 
-# A rounding in their second input can put a bin's edge, or a sample, on another pixel or outside.
-_ON_PLACES = re.compile(
-    r"ROIPooling|_contrib_(ROIAlign|PSROIPooling|DeformableConvolution)|_npx_deformable_convolution"
-)
-_DECIDES = re.compile(
-    r"(_npi_|broadcast_|_)?(argsort|topk|argm(ax|in)(_channel)?|floor|ceil|a?round|rint|fix|trunc"
-    r"|sign|((greater|less(er)?|not)_equal|greater|less(er)?|equal)(_scalar)?)"
-)
 _HUGE = 1e3
 
 Tensors = dict[tuple[int, int], np.ndarray]  # by a decider's number, and its input's
 
 
-def decides(node: Node) -> bool:
-    if node.op == "Cast":
-        return "float" not in node.attrs["dtype"]
-    return any(each.fullmatch(node.op) for each in (_DECIDES, _ON_PLACES, reference.SUPPRESSES))
-
-
 def _deciding_inputs(node: Node) -> list[tuple[int, Ref]]:
     inputs = list(enumerate(node.inputs))
-    return inputs[1:2] if _ON_PLACES.fullmatch(node.op) else inputs
+    return inputs[1:2] if ON_PLACES.fullmatch(node.op) else inputs
 
 
 def scale_of(values: np.ndarray, node: Node) -> np.ndarray:

@@ -8,9 +8,9 @@ import pytest
 from helpers import sample
 from int8_models import decibels, in_int8, layers, precisions, with_samples
 
-from subgraph_ext.checking.errors import signal_to_noise
+from subgraph_ext.checking.errors import largest_error, signal_to_noise
 from subgraph_ext.host import runtime
-from subgraph_ext.testing.builder import Builder
+from subgraph_ext.testing.builder import Builder, left_to_mxnet
 from subgraph_ext.testing.recurrent_recipes import parameters, state_shapes
 
 sym = mx.sym
@@ -148,12 +148,54 @@ def test_a_few_ruined_outputs_among_sound_ones():
         assert precisions(in_int8(b.model(y), calibration=None)) == ["float32"]
 
 
-def test_an_error_that_is_magnified_outside_its_region_is_told():
+def magnified_outside(b):
+    """MXNet takes away the offset of the first layer's result. The other layer does no harm."""
+    y = left_to_mxnet(b.dense(b.input((16, 64), 1 + noise(16, 64) / 500), 64))
+    centred = sym.broadcast_sub(y, sym.mean(y, axis=0, keepdims=True))
+    return centred, b.dense(b.input((16, 64)), 64)
+
+
+@pytest.mark.parametrize("options", [{"calibration": None}, {}], ids=str)
+def test_an_error_that_is_magnified_outside_its_region(options):
     b = Builder()
-    y = sym.contrib.quadratic(b.dense(b.input((16, 64), 1 + noise(16, 64) / 500), 64), b=1)
-    model = b.model(sym.broadcast_sub(y, sym.mean(y, axis=0, keepdims=True)))
-    with pytest.warns(RuntimeWarning, match="an output of the whole model differs"):
-        in_int8(model, calibration=None)
+    model = b.model(*magnified_outside(b))
+    with pytest.warns(RuntimeWarning, match="int8 would ruin.*outputs would err") as caught:
+        fast = in_int8(model, **options)
+    assert [each.category for each in caught].count(RuntimeWarning) == 1
+    assert precisions(fast) == ["float32", "int8"]
+    assert decibels(fast, model) > 30
+
+
+def test_max_error_holds_for_a_partly_compiled_model_as_a_whole():
+    b = Builder()
+    model = b.model(*magnified_outside(b))
+    fast = in_int8(model, max_error=0.05)
+    assert precisions(fast) == ["float32", "int8"]
+    assert largest_error(fast.run(), model.reference()) <= 0.05
+
+
+@pytest.mark.parametrize("jump", [sym.argsort, lambda x: x + sym.random.normal(shape=(16, 64))])
+def test_a_partly_compiled_model_is_measured_before_what_jumps_or_draws(jump):
+    b = Builder()
+    model = b.model(*map(jump, magnified_outside(b)))
+    with pytest.warns(RuntimeWarning, match="outputs would err"):
+        assert precisions(in_int8(model)) == ["float32", "int8"]
+
+
+def test_one_wrong_number_among_many_spares_its_layer():
+    """The root mean square of all the outputs hardly shows it."""
+    b, values = Builder(), noise(256, 64)
+    values[0] = 1 + values[0] / 500
+    y = b.dense(b.input(values.shape, values), 64)
+    (exact,) = b.model(y).reference()
+    offset, gain = np.zeros_like(exact), np.ones_like(exact)
+    offset[0, 0], gain[0, 0] = (
+        exact[0, 0],
+        3 / abs(in_int8(b.model(y), calibration=None).run()[0] - exact)[0, 0],
+    )
+    model = b.model((y - b.input(exact.shape, offset)) * b.input(exact.shape, gain))
+    with pytest.warns(RuntimeWarning, match="outputs would err"):
+        assert precisions(in_int8(model, calibration=None)) == ["float32"]
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

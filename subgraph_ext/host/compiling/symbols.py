@@ -37,6 +37,7 @@ class Optimized:
     refusal: str | None = None  # why the backend changed nothing
     calibration: Any = None  # the data, once it has been read
     like: Any = None  # a symbol of the class that `symbol` takes
+    warnings: Sequence[str] = ()
 
     @functools.cached_property
     def symbol(self) -> Any:
@@ -92,9 +93,7 @@ def optimize_symbol(
             if isinstance(own.get("inputs"), (list, tuple, set)):
                 own["inputs"] = [key for key in own["inputs"] if key in used]
         if backend := names.python_backend(each):
-            # Garbage must not pile up over any number of batches.
-            with collector_paused() if data is None else contextlib.nullcontext():
-                result = _run_python(backend, each, source, {**own, "calibration": data})
+            result = _run_python(backend, each, source, {**own, "calibration": data})
         else:
             result = _run_foreign(each, source, own)
         results.append((each, result))
@@ -118,17 +117,45 @@ def _combined(results: Sequence[tuple[str, Optimized]]) -> Optimized:
     )
 
 
-def _run_python(
-    backend: Backend, name: str, source: _Source, given: Mapping[str, Any]
+def _run_python(backend: Backend, name: str, source: _Source, given: dict[str, Any]) -> Optimized:
+    def run(symbol: Any, unrounded: Mapping[str, str]) -> Optimized:
+        own = dict(given)
+        if symbol is not source.symbol and isinstance(own.get("inputs"), (list, tuple, set)):
+            own["inputs"] = [key for key in own["inputs"] if key in symbol.list_inputs()]
+        # Garbage must not pile up over any number of batches.
+        with collector_paused() if own["calibration"] is None else contextlib.nullcontext():
+            return _compile(backend, name, replace(source, symbol=symbol), own, unrounded)
+
+    result = run(source.symbol, {})
+    given["calibration"] = result.calibration  # an iterator is read only once
+    if not backend.is_pure_speed_up(resolve(backend.name, backend.options, given)):
+        from . import drift
+
+        limit = given.get("max_error")
+        if spared := drift.spared_layers(backend, source.symbol, source.arrays, result, run, limit):
+            result = run(source.symbol, spared)
+    for message in dict.fromkeys(result.warnings):
+        notices.warn(message)
+    return result
+
+
+def _compile(
+    backend: Backend,
+    name: str,
+    source: _Source,
+    given: Mapping[str, Any],
+    unrounded: Mapping[str, str],
 ) -> Optimized:
     from ..calibration import batches  # `import mxnet` need not pay for these
-    from . import drift, pipelines
+    from . import pipelines
 
     symbol, arrays, as_property = source.symbol, source.arrays, name.endswith(PROPERTY_SUFFIX)
     options = resolve(backend.name, backend.options, given)
     if as_property and given.get("freeze") is not None and options["freeze"]:
         raise ValueError(f"'{name}' keeps weights as inputs; use '{backend.name}' to freeze them")
     options["freeze"] &= not as_property
+    if unrounded:
+        options["unrounded"] = unrounded
     if not isinstance(backend, LibraryBackend):
         loading.show_to_host(backend.name)
 
@@ -147,19 +174,12 @@ def _run_python(
 
     pipeline = pipelines.pipeline_for(backend, options, as_property, graph, arrays)
     graph = pipeline.run(graph, specs)
-    for message in dict.fromkeys(pipeline.warnings):
-        notices.warn(message)
     callbacks.drain_if_needed(subgraphs.all_nodes(graph))
     changed = _take_new_params(backend, graph, original, source.device)
     reasons = {node.name: why for node, why in pipeline.reasons.items()}
     did_something = pipeline.regions_made or optimized_before or has_passes(backend)
     refusal = None if did_something else _took_nothing(name, reasons)
-    result = Optimized(graph, changed, reasons, params, refusal, data, symbol)
-    if pipeline.regions_made and (tolerance := drift.tolerance_if_partial(backend, graph)):
-        batch = next(data.by_name()) if data else {}
-        samples = {key: runtime.to_ndarray(value) for key, value in batch.items()}
-        drift.warn_of_drift(symbol, result.symbol, {**arrays, **changed, **samples}, tolerance)
-    return result
+    return Optimized(graph, changed, reasons, params, refusal, data, symbol, pipeline.warnings)
 
 
 def _run_foreign(name: str, source: _Source, given: Mapping[str, Any]) -> Optimized:

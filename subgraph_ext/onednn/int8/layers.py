@@ -166,7 +166,9 @@ class Layers:
         bound = Bound.WHOLE_SUM if self._survey.suits_winograd(layer) else Bound.FOURS
         bound = Bound.NONE if is_depthwise(layer, values) else bound
         user = layer if groups == self._survey.uses[layer.inputs[1]] == 1 else None
-        rounded = self._round(layer, 1, self._filters, bound, run, factors.tobytes(), user)
+        rounded = self._round(
+            layer, 1, _round_filters, bound, run, factors.tobytes(), user, self._survey
+        )
         step = rounded.scale * np.repeat(unit, len(values) // groups)
 
         def applied(weights: Any, pixel: np.ndarray) -> np.ndarray:
@@ -181,20 +183,21 @@ class Layers:
         scale = self._vector(layer, 3, 1)
         return rounded.weight, scale * step, self._vector(layer, 2, 0) + scale * shift
 
-    def _filters(
-        self,
-        name: str,
-        values: np.ndarray,
-        bound: Bound,
-        run: int,
-        scales: bytes,
-        sole_user: Step | None,
-    ) -> Rounded:
-        """`scales` are those of the input's bytes. A weight with one user is fitted to its input."""
-        factors = np.frombuffer(scales, np.float32).reshape(-1, values.shape[1])
-        grouped = values.reshape(len(factors), -1, values.shape[1], values[0, 0].size)
-        scaled = (grouped * factors[:, None, :, None]).reshape(values.shape)
-        feedback = None
-        if sole_user and (moments := self._survey.moments.get(sole_user.inputs[0])):
-            feedback = feedback_for(moments, factors[0], sole_user.attrs)
-        return round_weight(name, scaled, bound, run, feedback)
+
+def _round_filters(
+    name: str,
+    values: np.ndarray,
+    bound: Bound,
+    run: int,
+    scales: bytes,
+    sole_user: Step | None,
+    survey: Survey,
+) -> Rounded:
+    """`scales` are those of the input's bytes. A weight with one user is fitted to its input."""
+    factors = np.frombuffer(scales, np.float32).reshape(-1, values.shape[1])
+    grouped = values.reshape(len(factors), -1, values.shape[1], values[0, 0].size)
+    scaled = (grouped * factors[:, None, :, None]).reshape(values.shape)
+    feedback = None
+    if sole_user and (moments := survey.moments.get(sole_user.inputs[0])):
+        feedback = feedback_for(moments, factors[0], sole_user.attrs)
+    return round_weight(name, scaled, bound, run, feedback)

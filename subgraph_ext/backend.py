@@ -240,7 +240,7 @@ class Backend(Strategy):
         """A layer with weights, in a region that was compiled for less than float32."""
 
         nodes: list[str]
-        precision: str  # "int8", "int8 weights" or "float32"
+        precision: str  # "int8", "int8 weights", "float16" or "float32"
         error: float | None = None  # its own, as a relative root mean square
         reason: str = ""  # why it is not int8
 
@@ -277,7 +277,8 @@ class Backend(Strategy):
         return []
 
     def region_layers(self, node: Node) -> list[Layer]:
-        """Empty for an ordinary float32 region."""
+        """Empty for an ordinary float32 region. Where a partly compiled model magnifies their
+        errors, `compile` is called again, with options["unrounded"] naming those to spare."""
         return []
 
     def open_region(self, node: Node, params: Mapping[str, np.ndarray]) -> Executable | None:

@@ -78,13 +78,13 @@ def test_options_reach_the_session_and_are_saved(sessions, tmp_path):
 
 
 def test_live_weights_are_loaded_once_for_each_change_and_train(sessions):
-    (net, x), (twin, _) = small_net(2), small_net(2)
+    (net, x), (stock, _) = small_net(2), small_net(2)
     net.optimize_for(x, backend=NAME, freeze=False)
     for loads in (1, 2):
         for _ in range(3):
-            assert_close(net(x), twin(x))
+            assert_close(net(x), stock(x))
         assert len(sessions) == loads
-        for each in (net, twin):
+        for each in (net, stock):
             with mx.autograd.record(train_mode=False):
                 y = each(x)
             y.backward()

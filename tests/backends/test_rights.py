@@ -146,10 +146,10 @@ def test_a_block_trains_on_its_own_graph_whichever_operator_a_backend_targets():
         y.backward()
         return net[1].running_mean.data()
 
-    (net, x), (twin, _) = small_net(), small_net()
+    (net, x), (stock, _) = small_net(), small_net()
     net.optimize_for(x, backend=subgraph_ext.register(Borrower()).name, freeze=False)
     assert ops(symbol_of(net)) == ["_onednn_ext"]
-    assert_close(trained(net, x), trained(twin, x))
+    assert_close(trained(net, x), trained(stock, x))
 
 
 def test_an_attribute_has_mxnets_default_and_type():

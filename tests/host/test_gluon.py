@@ -244,34 +244,34 @@ def test_a_cast_undoes_the_optimization_and_says_so(compiled):
     "options", [{"backend": "onednn_ext", "freeze": False}, {"backend": "onednn_ext_property"}]
 )
 def test_live_weights_are_packed_again_only_when_they_change(options):
-    (net, x), (twin, _) = small_net(), small_net()
+    (net, x), (stock, _) = small_net(), small_net()
     net.optimize_for(x, **options)
     assert ops(symbol_of(net)) == ["_onednn_ext"]
     for change in (
         lambda n: n[3].weight.set_data(n[3].weight.data() * 2),
         lambda n: n[1].running_mean.data().__iadd__(1),
     ):
-        assert_close(net(x), twin(x))
+        assert_close(net(x), stock(x))
         misses = subgraph_ext.cache_info()["misses"]
-        assert_close(net(x), twin(x))
+        assert_close(net(x), stock(x))
         assert subgraph_ext.cache_info()["misses"] == misses
-        change(net), change(twin)
-    assert_close(net(x), twin(x))
+        change(net), change(stock)
+    assert_close(net(x), stock(x))
     for value in (0.1, 0.2, 0.3):  # new arrays, with the old versions and often the old addresses
-        for each in (net, twin):
+        for each in (net, stock):
             each[6].weight.initialize(mx.init.Constant(value), force_reinit=True)
-        assert_close(net(x), twin(x))
+        assert_close(net(x), stock(x))
 
 
 def test_a_block_with_live_weights_still_trains():
-    (net, x), (twin, _) = small_net(), small_net()
+    (net, x), (stock, _) = small_net(), small_net()
     net.optimize_for(x, backend="onednn_ext", freeze=False)
-    for each in (net, twin):
+    for each in (net, stock):
         with mx.autograd.record(train_mode=False):
             y = each(x)
         y.backward()
         mx.gluon.Trainer(each.collect_params(), "sgd").step(1)
-    assert_close(net(x), twin(x))
+    assert_close(net(x), stock(x))
 
 
 def test_optimize_leaves_the_original_and_keeps_nothing_of_it():

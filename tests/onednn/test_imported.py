@@ -228,7 +228,7 @@ def test_what_cannot_be_rounded_our_way_stays_with_mxnet_with_all_before_it():
 
 
 @pytest.mark.filterwarnings("ignore:MXNET_SUBGRAPH_BACKEND")
-def test_the_variable_takes_a_fused_model_and_leaves_a_quantized_one(tmp_path):
+def test_mxnet_subgraph_backend_takes_a_fused_model_and_leaves_a_quantized_one(tmp_path):
     model = convolutional()
     for name, theirs in (("fused", fused_by_mxnet(model)), ("int8", quantized_by_mxnet(model))):
         theirs.save(tmp_path / name)

@@ -311,7 +311,7 @@ def constant(b):
     return [total + b.input((5, 3))]
 
 
-def twins(b):
+def two_alike(b):
     x, first = b.input((4, 3)), b.input((3,))
     sums, _ = sym.contrib.foreach(lambda x, s: (x - s, x + s), x, first)
     products, _ = sym.contrib.foreach(lambda x, s: (x - s, x * s), x, first)
@@ -337,7 +337,7 @@ def layer_in_a_loop(b):
 
 
 @pytest.mark.parametrize(
-    "build", [nested, swapping, stateless, constant, twins, joining, layer_in_a_loop]
+    "build", [nested, swapping, stateless, constant, two_alike, joining, layer_in_a_loop]
 )
 def test_loops(build, classic):
     b = Builder()

@@ -24,9 +24,8 @@ class Rewriting:
 
     def __init__(self, survey: Survey, layers: Layers, choices: Mapping[Step, Choice]) -> None:
         self.survey, self._layers, self.choices = survey, layers, choices
-        self.rounded = {
-            s: each.precision for s, each in choices.items() if each.precision != FLOAT32
-        }
+        precisions = {step: choice.precision for step, choice in choices.items()}
+        self.rounded = {step: each for step, each in precisions.items() if each != FLOAT32}
         self._convolutions = {s for s in self.rounded if self.rounded[s] == INT8 and is_conv(s)}
         self._floats: dict[Step, Step] = {}
         self._bytes: dict[Step, Coded] = {}
@@ -166,10 +165,10 @@ class Rewriting:
 
     def _through_rescaling(self, step: Step, code: Code) -> Step | None:
         """A BatchNorm and its ReLU cost nothing on the way into bytes."""
-        shapes = self.survey.shapes
-        if not self.survey.is_rescaling(step) or shapes.get(source := step.inputs[0]) != shapes.get(
-            step
-        ):
+        if not self.survey.is_rescaling(step):
+            return None
+        source, shapes = step.inputs[0], self.survey.shapes
+        if shapes.get(source) != shapes.get(step):
             return None
         data, scale, bias = self.as_floats(source), np.ones(1), np.zeros(1)
         if source in self._stored:

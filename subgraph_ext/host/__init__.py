@@ -1,4 +1,7 @@
-"""The only code that knows MXNet's insides."""
+"""The only code that knows MXNet's insides. docs/architecture.md has its map.
+
+Start at patches/table.py, which lists every way in, or at compiling/symbols.py, where they all lead.
+"""
 
 # Importing MXNet activates this package, so it must not happen halfway through one of its modules.
 import mxnet as mx

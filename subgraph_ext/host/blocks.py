@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import functools
-import hashlib
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mxnet as mx
 
-from ..backend import owner_name
 from ..graph import Spec, attributes
-from ..partition.regions import walk
 from ..signature.arguments import leaves
 from . import runtime, signatures, subgraphs
 from .calling.caller import Caller
@@ -66,7 +62,7 @@ class Runnable:
 
     @functools.cached_property
     def fingerprint(self) -> bytes:
-        return fingerprint(self.symbol)
+        return fidelity.fingerprint(self.symbol)
 
     def arrays(self, inputs: Sequence[Any]) -> dict[str, Any]:
         return {
@@ -93,11 +89,7 @@ class Runnable:
 
     @functools.cached_property
     def fixed_in_inference(self) -> str | None:
-        """A node that would compute otherwise in training, were it not in a compiled region."""
-        regions = filter(owner_name, walk(runtime.to_graph(self.symbol)))
-        inner = (each.subgraphs[0] for each in regions if not subgraphs.is_wrapper(each))
-        nodes = (node for graph in inner for node in subgraphs.all_nodes(graph))
-        return next((node.name for node in nodes if subgraphs.differs_in_training(node)), None)
+        return subgraphs.fixed_in_inference(self.symbol)
 
     def optimized(
         self, backend: str, samples: Sequence[Any], options: Mapping[str, Any]
@@ -116,48 +108,12 @@ class Runnable:
         options, order = {**options, "inputs": list(inputs)}, [each.name for each in self.inputs]
         result = optimize_symbol(self.symbol, backend, arrays, options, None, specs, order)
         signatures.record(result.symbol, order, specs)
-        devices = dict.fromkeys(
-            runtime.device_of(each) for param in self.params.values() for each in param._data
-        )
-        added = {name: _new_param(name, array, devices) for name, array in result.changed.items()}
+        devices = [runtime.device_of(each) for p in self.params.values() for each in p._data]
+        added = {
+            name: internals.new_param(name, array, devices)
+            for name, array in result.changed.items()
+        }
         return Runnable(self.inputs, result.symbol, {**self.params, **added}), result.refusal
-
-
-def fingerprint(symbol: Any) -> bytes:
-    """Equal for two traces of the same code, though MXNet numbers their nodes anew."""
-
-    def essence(graph: Any, is_outer: bool) -> list[Any]:
-        nodes = [
-            (
-                node["name"] if is_outer and node["op"] == "null" else node["op"],
-                sorted(each for each in node.get("attrs", {}).items() if each[0][:2] != "__"),
-                [edge[:2] for edge in node["inputs"]],
-                [essence(inner, False) for inner in node.get("subgraphs", ())],
-            )
-            for node in graph["nodes"]
-        ]
-        return [nodes, [edge[:2] for edge in graph["heads"]]]
-
-    text = runtime.to_json(symbol)
-    found = essence(json.loads(text, strict=False), True)
-    return hashlib.sha256(f"{found}{fidelity.restored(text)}".encode()).digest()
-
-
-def adopt(param: Any, array: Any, devices: Iterable[Any] = ()) -> Any:
-    """Makes a new Parameter hold `array` itself, a copy on each other device, and no gradient."""
-    devices = list(dict.fromkeys([runtime.device_of(array), *devices]))
-    array = runtime.to_ndarray(array)
-    param.grad_req = "null"
-    param._init_impl(mx.nd.zeros(1), devices)  # this copies what it is given
-    param._data = [array, *map(array.copyto, devices[1:])]
-    param._shape, param._dtype = array.shape, array.dtype
-    return param
-
-
-def _new_param(name: str, array: Any, devices: Iterable[Any]) -> Any:
-    param = adopt(mx.gluon.Parameter(name), array, devices)
-    param._var_name = name
-    return param
 
 
 class State:
@@ -195,7 +151,7 @@ class State:
         """Gluon moves a block's Parameters to other devices, and does not know of ours."""
         for param in self.added.values() if self.frozen else ():
             if device not in map(runtime.device_of, param._data):
-                adopt(param, param._data[0], map(runtime.device_of, self.frozen[0]._data))
+                internals.adopt(param, param._data[0], map(runtime.device_of, self.frozen[0]._data))
 
     def run_in_training_mode(self, block: Any, inputs: Sequence[Any]) -> Any:
         """The original graph. It updates copies of the frozen statistics."""

@@ -32,19 +32,12 @@ def _variables(symbol: Any) -> dict[str, Any]:
 
 
 def read(symbol: Any) -> Signature | None:
-    return _read(_variables(symbol))
-
-
-def _read(variables: Mapping[str, Any]) -> Signature | None:
-    text = next(filter(None, (each.attr(ATTRIBUTE) for each in variables.values())), None)
+    text = next(filter(None, (each.attr(ATTRIBUTE) for each in _variables(symbol).values())), None)
     return signature.loads(text) if text else None
 
 
 def write(symbol: Any, new: Signature) -> None:
-    _write(_variables(symbol), new)
-
-
-def _write(variables: Mapping[str, Any], new: Signature) -> None:
+    variables = _variables(symbol)
     holders = [each for each in variables.values() if each.attr(ATTRIBUTE)]
     inputs = [variables[each.name] for each in new.inputs if each.name in variables]
     for holder in holders or inputs[:1]:
@@ -54,7 +47,7 @@ def _write(variables: Mapping[str, Any], new: Signature) -> None:
 def record(symbol: Any, names: Sequence[str], samples: Mapping[str, Spec]) -> None:
     """Notes the inputs, in the order of a call. What the samples do not say stays as it was."""
     variables = _variables(symbol)
-    before = _read(variables) or Signature([])
+    before = read(symbol) or Signature([])
     if list(names) == [each.name for each in before.used]:
         names = [each.name for each in before.inputs]
     known = {each.name: each for each in before.inputs}
@@ -75,16 +68,16 @@ def record(symbol: Any, names: Sequence[str], samples: Mapping[str, Spec]) -> No
     inputs = list(map(entry, names))
     as_before = [each._replace(shape=None) for each in before.inputs]
     if Signature(inputs).dumps() != Signature(as_before).dumps():  # NumPy takes None for float64
-        _write(variables, before._replace(inputs=inputs, outputs=None))
+        write(symbol, before._replace(inputs=inputs, outputs=None))
 
 
 def complete(symbol: Any, weights: Mapping[str, Any]) -> None:
     """Works out the free sizes and the outputs, once. `weights` may lack those that the samples
     decide."""
-    variables, outputs = _variables(symbol), symbol.list_outputs()
-    known = _read(variables)
+    known, outputs = read(symbol), symbol.list_outputs()
     if known is None or [each.name for each in known.outputs or ()] == outputs:
         return
+    variables = _variables(symbol)
     inputs = [each for each in known.inputs if each.unused or each.name in variables]
     known = known._replace(inputs=[each for each in inputs if each.name not in weights])
     fixed = {name: (array.shape, array.dtype) for name, array in weights.items()}
@@ -96,7 +89,7 @@ def complete(symbol: Any, weights: Mapping[str, Any]) -> None:
     def infer(types: Sequence[tuple[Any, Any]]) -> Sequence[tuple[Any, Any]]:
         return output_types(symbol, {**fixed, **dict(zip(names, types))})
 
-    _write(variables, sizes.completed(known, outputs, infer))
+    write(symbol, sizes.completed(known, outputs, infer))
 
 
 def _inferred(symbol: Any, weights: Mapping[str, Any], known: Signature) -> dict[str, Any]:

@@ -69,7 +69,15 @@ def is_wrapper(node: Node) -> bool:
     return node.op == "_CachedOp" and "__backend__" in node.attrs
 
 
-def differs_in_training(node: Node) -> bool:
+def fixed_in_inference(symbol: Any) -> str | None:
+    """A node that would compute otherwise in training mode, were it not in a compiled region."""
+    nodes = all_nodes(runtime.to_graph(symbol)) if contents(symbol).regions else []
+    inner = (each.subgraphs[0] for each in nodes if owner_name(each) and each.op != "_CachedOp")
+    names = (node.name for each in inner for node in all_nodes(each) if _differs_in_training(node))
+    return next(names, None)
+
+
+def _differs_in_training(node: Node) -> bool:
     if "BatchNorm" in node.op:
         return not node.attr("use_global_stats")
     if node.op == "Dropout":

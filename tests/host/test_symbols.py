@@ -128,3 +128,11 @@ def test_a_frozen_model_with_a_training_head_runs_in_a_module():
     module.set_params(args, aux, allow_missing=True)
     module.forward(mx.io.DataBatch([model.samples["x0"]]))
     assert_close(module.get_outputs(), model.run())
+
+
+def test_an_executor_does_not_skip_dropout_in_silence(classic):
+    b = Builder()
+    model = b.model(mx.sym.Dropout(b.dense(b.input((2, 4)), 4)))
+    optimized, _ = model.optimized("onednn_ext", {})
+    with pytest.raises(RuntimeError, match="cannot run in training mode"):
+        bind(optimized.symbol, optimized.arrays).forward(is_train=True)

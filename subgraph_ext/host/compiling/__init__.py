@@ -1,1 +1,1 @@
-"""Running a backend on a symbol, and calling the result."""
+"""Running a backend on a symbol."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -103,3 +105,23 @@ def _exact_attributes(attrs: Mapping[str, str], numbers: Sequence[float]) -> dic
         elif not _same_in_float32(number, _rounded(number)):
             return number
     return exact
+
+
+def fingerprint(symbol: Any) -> bytes:
+    """Equal for two traces of the same code, though MXNet numbers their nodes anew."""
+
+    def essence(graph: Any, is_outer: bool) -> list[Any]:
+        nodes = [
+            (
+                node["name"] if is_outer and node["op"] == "null" else node["op"],
+                sorted(each for each in node.get("attrs", {}).items() if each[0][:2] != "__"),
+                [edge[:2] for edge in node["inputs"]],
+                [essence(inner, False) for inner in node.get("subgraphs", ())],
+            )
+            for node in graph["nodes"]
+        ]
+        return [nodes, [edge[:2] for edge in graph["heads"]]]
+
+    text = runtime.to_json(symbol)
+    found = essence(json.loads(text, strict=False), True)
+    return hashlib.sha256(f"{found}{restored(text)}".encode()).digest()

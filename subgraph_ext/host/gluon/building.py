@@ -10,7 +10,7 @@ from typing import Any
 import mxnet as mx
 from mxnet.gluon.block import _regroup
 
-from .. import blocks, runtime
+from .. import runtime
 from . import internals
 
 
@@ -46,7 +46,7 @@ def as_block(
         warnings.filterwarnings("ignore", "Cannot decide type")  # the arrays decide, below
         block = kind(runtime.with_class_of(symbol, like), variables)
     for name, param in block.collect_params().items():
-        blocks.adopt(param, params[name])
+        internals.adopt(param, params[name])
     block._flags = list(flags.items())
     if arguments is not None:
         block._in_format = arguments

@@ -139,3 +139,20 @@ def left_alone(block: Any) -> Iterator[None]:
     finally:
         vars(block).clear()
         vars(block).update(before)
+
+
+def adopt(param: Any, array: Any, devices: Iterable[Any] = ()) -> Any:
+    """Makes a new Parameter hold `array` itself, a copy on each other device, and no gradient."""
+    devices = list(dict.fromkeys([runtime.device_of(array), *devices]))
+    array = runtime.to_ndarray(array)
+    param.grad_req = "null"
+    param._init_impl(mx.nd.zeros(1), devices)  # this copies what it is given
+    param._data = [array, *map(array.copyto, devices[1:])]
+    param._shape, param._dtype = array.shape, array.dtype
+    return param
+
+
+def new_param(name: str, array: Any, devices: Iterable[Any]) -> Any:
+    param = adopt(mx.gluon.Parameter(name), array, devices)
+    param._var_name = name
+    return param

@@ -13,6 +13,7 @@ from mxnet.gluon.block import _regroup
 from ...signature.arguments import mapped
 from .. import blocks, inference, patching, runtime
 from ..blocks import Runnable, Traced
+from ..compiling import fidelity
 from . import comparing, entries, internals, sizes
 
 
@@ -128,7 +129,7 @@ def _fingerprint_at(block: Any, args: Sequence[Any]) -> bytes | None:
     """None if the block cannot be traced so."""
     with internals.left_alone(block), contextlib.suppress(Exception):
         vars(block)["_cached_graph"] = ()
-        return blocks.fingerprint(block._get_graph(*args)[1])
+        return fidelity.fingerprint(block._get_graph(*args)[1])
     return None
 
 

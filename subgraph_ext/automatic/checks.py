@@ -27,7 +27,7 @@ _CALLS = 3
 
 @overhead()
 def is_right(
-    dispatcher: Dispatcher, arrays: Mapping[str, Any], signature: bytes, work: float, outputs: Any
+    dispatcher: Dispatcher, arrays: Mapping[str, Any], signature: bytes, outputs: Any
 ) -> bool:
     """True also where it cannot be told. The first call that is right is also timed."""
     record, compilation = dispatcher.record, dispatcher.compilation
@@ -46,7 +46,7 @@ def is_right(
                     return False
             if record.speed_up is None:
                 record.speed_up = 0
-                _time_both(dispatcher, arrays, signature, work)
+                _time_both(dispatcher, arrays, signature)
         except Exception as error:  # the script must go on
             compilation.checks = _CALLS
             record.note(f"its check failed to run: {inference.last_line(error)}", logging.WARNING)
@@ -88,9 +88,7 @@ def _compare(
     return True
 
 
-def _time_both(
-    dispatcher: Dispatcher, arrays: Mapping[str, Any], signature: bytes, work: float
-) -> None:
+def _time_both(dispatcher: Dispatcher, arrays: Mapping[str, Any], signature: bytes) -> None:
     record, caller = dispatcher.record, dispatcher.caller
     assert caller
     inputs = [arrays[name] for name in caller.input_names]
@@ -100,5 +98,6 @@ def _time_both(
             (here,) = measuring.in_turn(runs)
         else:
             here, there = measuring.in_turn([*runs, dispatcher.stock_runner(arrays)])
-    record.speed_up, record.mxnet_rate = there / here, there / work
+    record.speed_up = there / here
+    record.mxnet_rate = there / dispatcher.work(arrays, signature).in_mxnet
     log.info("%s: %.3g ms, and %.3g ms in plain MXNet", record.model, here * 1e3, there * 1e3)

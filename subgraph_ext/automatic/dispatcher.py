@@ -83,7 +83,7 @@ class Dispatcher:
     def _signature(self, arrays: Arrays) -> bytes:
         return bridge.signature_of([arrays[name] for name in self.inputs])
 
-    def _work(self, arrays: Arrays, signature: bytes, is_call: bool = True) -> Work:
+    def work(self, arrays: Arrays, signature: bytes, is_call: bool = True) -> Work:
         costs = self.history.costs
         return costs.repeated.get(signature) or costs.first_call(
             self.symbol, signature, {**self.weights, **arrays}, is_call
@@ -92,7 +92,7 @@ class Dispatcher:
     def prepare(self, arrays: Arrays) -> None:
         """Compiles now, if the next call would."""
         with self.record.compiling():
-            self._bind_if_due(arrays, self._work(arrays, self._signature(arrays), is_call=False))
+            self._bind_if_due(arrays, self.work(arrays, self._signature(arrays), is_call=False))
 
     def _bind_if_due(self, arrays: Arrays, work: Work) -> None:
         if self.caller or self.refusal or self.account.debt > 0:
@@ -140,10 +140,10 @@ class Dispatcher:
             self._review()
         signature = signature or self._signature(arrays)
         if self.caller or self.account.debt > 0:
-            work = self._work(arrays, signature)
+            work = self.work(arrays, signature)
         else:
             with record.compiling():
-                work = self._work(arrays, signature)
+                work = self.work(arrays, signature)
                 self._bind_if_due(arrays, work)
             if self.refusal:
                 return self._refuse(fallback)
@@ -181,10 +181,10 @@ class Dispatcher:
         if self.request.is_checked:
             from . import checks  # it imports much that other scripts never need
 
-            if not checks.is_right(self, arrays, signature, work.in_mxnet, outputs):
+            if not checks.is_right(self, arrays, signature, outputs):
                 return self._fall_back(self.refusal, fallback)
         elif waits and record.mxnet_rate is None and report.is_wanted():
-            self._time_mxnet(arrays, signature, work.in_mxnet)
+            self._time_mxnet(arrays, signature)
         self.account.ran_compiled(work, counts_overhead=self.request.is_optional)
         record.ran_compiled(work.in_mxnet, start, end, waits)
         return deliver(outputs)
@@ -255,9 +255,10 @@ class Dispatcher:
         weights, inputs = self.copies(arrays)
         return measuring.stock_runner(self.symbol, weights, inputs, self._flags, self._as_executor)
 
-    def _time_mxnet(self, arrays: Arrays, signature: bytes, work: float) -> None:
+    def _time_mxnet(self, arrays: Arrays, signature: bytes) -> None:
         """For the report, once, and when that is a small part of the work so far."""
-        record, cost = self.record, _TIMED_RUNS * work + self.account.binding
+        record, work = self.record, self.work(arrays, signature).in_mxnet
+        cost = _TIMED_RUNS * work + self.account.binding
         if seconds := self.seconds_as_written.get(signature):
             record.mxnet_rate = seconds / work
         elif self.history.is_repeatable and record.work > _WORK_BEFORE_TIMING * cost:

@@ -6,6 +6,8 @@ import pytest
 from helpers import assert_close, bind, native_calls, numpy_of, only_v1, ops, python, small_net
 
 from subgraph_ext.automatic import hybridized
+from subgraph_ext.host import runtime
+from subgraph_ext.host.calling.caller import Caller
 from subgraph_ext.host.patches import table
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.hard_graphs import hard_graph
@@ -188,6 +190,23 @@ def test_an_input_on_another_device_fares_as_in_mxnet(device, monkeypatch):
     expected, before = outcome(), native_calls()
     monkeypatch.setenv(VARIABLE, "onednn_ext")
     assert [outcome(), outcome()] == [expected] * 2 and native_calls() == before + 2
+
+
+def test_a_graph_that_passes_an_input_through_needs_no_cached_op(classic, monkeypatch):
+    a, b = mx.sym.var("a"), mx.sym.var("b")
+    block = mx.gluon.SymbolBlock([b, mx.sym.dot(a, a), a], [a, b])
+
+    def run():
+        x, y = runtime.finished([mx.nd.ones((2, 2)), mx.nd.ones(3)])
+        outputs = runtime.finished(block(x, y))
+        y *= 5  # MXNet's output shares its memory
+        return numpy_of(outputs)
+
+    expected, before = run(), native_calls()
+    monkeypatch.setenv(VARIABLE, "onednn_ext")
+    monkeypatch.delattr(Caller, "_in_engine")
+    assert_close(run(), expected)
+    assert native_calls() == before + 1
 
 
 def test_parts_of_a_graph_that_share_nothing_are_one_region(classic, monkeypatch):

@@ -164,7 +164,8 @@ class Caller:
             with collector_paused():
                 short = self._bound.shortened(specs)
             form = self._full if short is None else _Form(short, self._may_be_static)
-            form.may_be_static &= _are_dense([*specs.values(), *self._bound.weight_specs.values()])
+            if not _are_dense([*specs.values(), *self._bound.weight_specs.values()]):
+                form.lone, form.may_be_static = None, False
             self._forms[kind] = form
         self._form_of[signature] = form
         return form

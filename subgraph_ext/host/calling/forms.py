@@ -8,7 +8,6 @@ ordinary operator that names its binding, and gives its own shapes.
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -123,22 +122,25 @@ class Bound:
 
 
 class Lone(NamedTuple):
-    """A region in short form that is the whole graph, as the library is told of it."""
+    """A region in short form that is the graph's only operator, as the library is told of it."""
 
     binding: bytes
     ranks: bytes
-    outputs: list[int]  # which of its own each of the graph's is
+    reads: list[int] | None  # which of the graph's variables; None for all, in order
+    outputs: list[int]  # which of its own each of the graph's is; ~N for variable N, passed through
 
 
 def lone_region(graph: Graph) -> Lone | None:
-    node = graph.outputs[0].node
-    if not _is_short(node) or node.inputs != list(map(Ref, graph.variables)) or not node.inputs:
+    places = {Ref(node): at for at, node in enumerate(graph.variables)}
+    operators = [node for node in graph.nodes if not node.is_variable]
+    if len(operators) != 1 or not _is_short(node := operators[0]) or not node.inputs:
         return None
-    ranks = node.attrs["output_ranks"]
-    if Counter(graph.outputs) != Counter(Ref(node, at) for at in range(len(ranks))):
+    ranks, reads = node.attrs["output_ranks"], [places[ref] for ref in node.inputs]
+    outputs = [~places[ref] if ref in places else ref.output for ref in graph.outputs]
+    if len(set(outputs)) < len(outputs) or not set(range(len(ranks))) <= set(outputs):
         return None
-    outputs = [ref.output for ref in graph.outputs]
-    return Lone(node.attrs["binding"].encode(), ranks.encode(), outputs)
+    is_all = reads == list(places.values())
+    return Lone(node.attrs["binding"].encode(), ranks.encode(), None if is_all else reads, outputs)
 
 
 def _bind(node: Node, weights: Mapping[str, Any]) -> Binding | None:

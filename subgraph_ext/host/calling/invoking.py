@@ -35,17 +35,25 @@ class Invoker:
     def run_here(self, region: Lone, handles: Any, out: Sequence[Any]) -> list[Any] | None:
         """In this thread, and into `out` where that fits. None if the engine is to run it."""
         results = (c_void_p * len(region.ranks))()
-        for at, array in zip(region.outputs, out):
+        targets = {at: array for at, array in zip(region.outputs, out) if at >= 0}
+        for at, array in targets.items():
             results[at] = array.handle
-        outcome = bridge.run(region.binding, handles, len(handles), region.ranks, results)
+        read = handles
+        if region.reads:
+            read = (c_void_p * len(region.reads))(*map(handles[:].__getitem__, region.reads))
+        outcome = bridge.run(region.binding, read, len(read), region.ranks, results)
         if outcome != bridge.DONE:
             return None if outcome == bridge.DECLINED else bridge.raise_for(outcome)
-        if not out:
-            return [self._kind(c_void_p(results[at])) for at in region.outputs]
-        return [
-            array if results[at] == array.handle.value else self._kind(c_void_p(results[at]))
-            for at, array in zip(region.outputs, out)
-        ]
+        outputs = []
+        for at in region.outputs:
+            if at < 0:  # it shares the variable's memory, as a CachedOp's output would
+                check_call(_LIB.MXNDArrayDetach(c_void_p(handles[~at]), byref(alias := c_void_p())))
+                outputs.append(self._kind(alias))
+            elif at in targets and results[at] == targets[at].handle.value:
+                outputs.append(targets[at])
+            else:
+                outputs.append(self._kind(c_void_p(results[at])))
+        return outputs
 
     def invoke(self, op: Any, handles: Any, inputs: Sequence[Any]) -> list[Any]:
         """A CachedOp."""

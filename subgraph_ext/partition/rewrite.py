@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from .. import artifact
 from ..backend import Compiled, Options, Region, Strategy, load_parameters, owner_name
-from ..graph import Graph, Names, Node, Ref, dumps
+from ..graph import Graph, Names, Node, Ref, Spec, dumps
 from ..graph.control_flow import DYNAMIC
 from ..native import PYTHON_OPERATOR
 from ..native import digest as hash_of
@@ -88,6 +88,7 @@ def region_node(
         # The digest keeps the parameters of different compiled models apart in one parent block.
         hints = {"__shape__": value.shape, "__dtype__": 0, "__storage_type__": 0, ARTIFACT: digest}
         holder = Node("null", names.claim(f"{name}_{digest[:8]}_frozen"), attrs=hints)
+        holder.specs[0] = Spec(value.shape, "float32", "default")
         graph.params[holder.name] = value
         node.inputs.append(Ref(holder))
         node.attrs.update(artifact=digest, __ext_extra_inputs__="1")
@@ -174,7 +175,8 @@ def substitute(graph: Graph, replacements: Sequence[tuple[Region, Node]], naming
             ref.node.name = name
         else:
             outputs[old] = Ref(Node("_copy", name, [ref]))
-        outputs[old].node.specs[outputs[old].output] = old.spec
+    for old, ref in [*new.items(), *outputs.items()]:
+        ref.node.specs[ref.output] = old.spec
     graph.outputs = [outputs[ref] for ref in graph.outputs]
     graph.refresh()
 

@@ -104,14 +104,7 @@ class Bound:
         variables = [node for node in self._source.variables if node.name in inputs]
         if any(kind_of(Ref(each).spec) != kind_of(inputs[each.name]) for each in variables):
             return None
-        specs = {}
-        for ref, place in self._places.items():
-            node = ref.node
-            if node.is_variable:
-                specs[place] = inputs.get(node.name) or self.weight_specs[node.name]
-            else:
-                is_region = owner_name(node) and node.subgraphs
-                specs[place] = (node.subgraphs[0].outputs[ref.output] if is_region else ref).spec
+        specs = {place: ref.spec for ref, place in self._places.items()}
         return specs if variables and all(None not in each for each in specs.values()) else None
 
     def _inferred_specs(self, inputs: Mapping[str, Spec]) -> dict[Ref, Spec]:

@@ -3,54 +3,45 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..api.model import Model
 from ..checking import nans, reference
 from ..checking.errors import TOLERANCE, largest_error
-from ..checking.verdict import answer, judge
+from ..checking.verdict import allowed_error, answer, judge
 from ..host import inference, runtime
 from ..host.compiling import measuring
 from ..host.compiling.symbols import Optimized
-from ..tools.check import allowed_error
 from ..tools.report import some
-from .report import Record, log, overhead
+from .compilations import Compilation
+from .report import Record, log
 from .request import Request, suspended
 
-if TYPE_CHECKING:
-    from .dispatcher import Dispatcher
-
-_CALLS = 3
+CALLS = 3
 
 
-@overhead()
 def is_right(
-    dispatcher: Dispatcher, arrays: Mapping[str, Any], signature: bytes, outputs: Any
+    record: Record,
+    compilation: Compilation,
+    request: Request,
+    params: dict[str, Any],
+    samples: dict[str, Any],
+    outputs: Any,
 ) -> bool:
-    """True also where it cannot be told. The first call that is right is also timed."""
-    record, compilation = dispatcher.record, dispatcher.compilation
-    assert compilation and compilation.result
-    if dispatcher.history.has_custom:
-        record.note("it was not checked: its Custom operator would see the extra calls")
-    elif compilation.checks < _CALLS:
-        compilation.checks += 1
-        served = [each.asnumpy() for each in runtime.as_list(outputs)]
-        params, samples = dispatcher.copies(arrays)
-        try:
-            source = Model(compilation.source, params, list(samples), samples)
-            with suspended():
-                if not _compare(record, dispatcher.request, source, compilation.result, served):
-                    compilation.refusal = "a check found a mismatch"
-                    return False
-            if record.speed_up is None:
-                record.speed_up = 0
-                _time_both(dispatcher, arrays, signature)
-        except Exception as error:  # the script must go on
-            compilation.checks = _CALLS
-            record.note(f"its check failed to run: {inference.last_line(error)}", logging.WARNING)
-    return True
+    """True also where it cannot be told."""
+    assert compilation.result
+    compilation.checks += 1
+    served = [each.asnumpy() for each in runtime.as_list(outputs)]
+    try:
+        source = Model(compilation.source, params, list(samples), samples)
+        with suspended():
+            return _compare(record, request, source, compilation.result, served)
+    except Exception as error:  # the script must go on
+        compilation.checks = CALLS
+        record.note(f"its check failed to run: {inference.last_line(error)}", logging.WARNING)
+        return True
 
 
 def _compare(
@@ -88,16 +79,22 @@ def _compare(
     return True
 
 
-def _time_both(dispatcher: Dispatcher, arrays: Mapping[str, Any], signature: bytes) -> None:
-    record, caller = dispatcher.record, dispatcher.caller
-    assert caller
-    inputs = [arrays[name] for name in caller.input_names]
-    runs = [lambda: measuring.wait_for(caller.call(inputs))]
-    with reference.own_random_stream(runtime.to_graph(dispatcher.symbol)):
-        if there := dispatcher.seconds_as_written.get(signature):
-            (here,) = measuring.in_turn(runs)
-        else:
-            here, there = measuring.in_turn([*runs, dispatcher.stock_runner(arrays)])
-    record.speed_up = there / here
-    record.mxnet_rate = there / dispatcher.work(arrays, signature).in_mxnet
+def time_both(
+    record: Record,
+    symbol: Any,
+    work: float,
+    ours: Callable[[], Any],
+    make_stock_runner: Callable[[], Callable[[], Any]],
+    seconds_as_written: float | None,
+) -> None:
+    record.speed_up = 0
+    try:
+        with reference.own_random_stream(runtime.to_graph(symbol)):
+            if seconds_as_written:
+                here, there = *measuring.in_turn([ours]), seconds_as_written
+            else:
+                here, there = measuring.in_turn([ours, make_stock_runner()])
+    except RuntimeError as error:
+        return record.note(f"it could not be timed: {inference.last_line(error)}")
+    record.speed_up, record.mxnet_rate = there / here, there / work
     log.info("%s: %.3g ms, and %.3g ms in plain MXNet", record.model, here * 1e3, there * 1e3)

@@ -83,7 +83,7 @@ class Dispatcher:
     def _signature(self, arrays: Arrays) -> bytes:
         return bridge.signature_of([arrays[name] for name in self.inputs])
 
-    def work(self, arrays: Arrays, signature: bytes, is_call: bool = True) -> Work:
+    def _work(self, arrays: Arrays, signature: bytes, is_call: bool = True) -> Work:
         costs = self.history.costs
         return costs.repeated.get(signature) or costs.first_call(
             self.symbol, signature, {**self.weights, **arrays}, is_call
@@ -92,7 +92,7 @@ class Dispatcher:
     def prepare(self, arrays: Arrays) -> None:
         """Compiles now, if the next call would."""
         with self.record.compiling():
-            self._bind_if_due(arrays, self.work(arrays, self._signature(arrays), is_call=False))
+            self._bind_if_due(arrays, self._work(arrays, self._signature(arrays), is_call=False))
 
     def _bind_if_due(self, arrays: Arrays, work: Work) -> None:
         if self.caller or self.refusal or self.account.debt > 0:
@@ -140,10 +140,10 @@ class Dispatcher:
             self._review()
         signature = signature or self._signature(arrays)
         if self.caller or self.account.debt > 0:
-            work = self.work(arrays, signature)
+            work = self._work(arrays, signature)
         else:
             with record.compiling():
-                work = self.work(arrays, signature)
+                work = self._work(arrays, signature)
                 self._bind_if_due(arrays, work)
             if self.refusal:
                 return self._refuse(fallback)
@@ -179,9 +179,7 @@ class Dispatcher:
                 self._failures.clear()
             self._failures[signature] = ""
         if self.request.is_checked:
-            from . import checks  # it imports much that other scripts never need
-
-            if not checks.is_right(self, arrays, signature, outputs):
+            if not self._is_right(arrays, signature, outputs):
                 return self._fall_back(self.refusal, fallback)
         elif waits and record.mxnet_rate is None and report.is_wanted():
             self._time_mxnet(arrays, signature)
@@ -246,23 +244,48 @@ class Dispatcher:
         if why == _CHANGING and self.account.debt > 0:
             self.compilation.warn(f"{why}, for as long as they do")
 
-    def copies(self, arrays: Arrays) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _copies(self, arrays: Arrays) -> tuple[dict[str, Any], dict[str, Any]]:
         """Of the weights and the inputs, since MXNet changes the layout of what it reads."""
         weights = {name: array.copy() for name, array in self.weights.items()}
         return weights, {name: arrays[name].copy() for name in self.inputs}
 
-    def stock_runner(self, arrays: Arrays) -> Callable[[], None]:
-        weights, inputs = self.copies(arrays)
+    def _stock_runner(self, arrays: Arrays) -> Callable[[], None]:
+        weights, inputs = self._copies(arrays)
         return measuring.stock_runner(self.symbol, weights, inputs, self._flags, self._as_executor)
 
     def _time_mxnet(self, arrays: Arrays, signature: bytes) -> None:
         """For the report, once, and when that is a small part of the work so far."""
-        record, work = self.record, self.work(arrays, signature).in_mxnet
+        record, work = self.record, self._work(arrays, signature).in_mxnet
         cost = _TIMED_RUNS * work + self.account.binding
         if seconds := self.seconds_as_written.get(signature):
             record.mxnet_rate = seconds / work
         elif self.history.is_repeatable and record.work > _WORK_BEFORE_TIMING * cost:
             record.mxnet_rate = 0  # if it fails, it is not tried again
             with report.overhead(), contextlib.suppress(RuntimeError):
-                runs = timeit.repeat(self.stock_runner(arrays), number=1, repeat=_TIMED_RUNS)
+                runs = timeit.repeat(self._stock_runner(arrays), number=1, repeat=_TIMED_RUNS)
                 record.mxnet_rate = min(runs) / work
+
+    @report.overhead()
+    def _is_right(self, arrays: Arrays, signature: bytes, outputs: Any) -> bool:
+        from . import checks  # it imports much that other scripts never need
+
+        record, compilation, caller = self.record, self.compilation, self.caller
+        assert compilation and caller
+        if self.history.has_custom:
+            record.note("it was not checked: its Custom operator would see the extra calls")
+        elif compilation.checks < checks.CALLS:
+            if not checks.is_right(
+                record, compilation, self.request, *self._copies(arrays), outputs
+            ):
+                compilation.refusal = "a check found a mismatch"
+            elif record.speed_up is None and record.error is not None:
+                inputs = [arrays[name] for name in caller.input_names]
+                checks.time_both(
+                    record,
+                    self.symbol,
+                    self._work(arrays, signature).in_mxnet,
+                    lambda: measuring.wait_for(caller.call(inputs)),
+                    lambda: self._stock_runner(arrays),
+                    self.seconds_as_written.get(signature),
+                )
+        return not self.refusal

@@ -182,7 +182,7 @@ class Pipeline:
                 else:
                     replacements.append((region, node))
         self.regions_made += len(replacements)
-        rewrite.substitute(graph, replacements, naming)
+        rewrite.replace_regions(graph, replacements, naming)
 
 
 def _normalise(graph: Graph, inputs: Collection[str]) -> None:

@@ -154,7 +154,9 @@ class Naming:
         }
 
 
-def substitute(graph: Graph, replacements: Sequence[tuple[Region, Node]], naming: Naming) -> None:
+def replace_regions(
+    graph: Graph, replacements: Sequence[tuple[Region, Node]], naming: Naming
+) -> None:
     new = {
         ref: Ref(node, index)
         for region, node in replacements

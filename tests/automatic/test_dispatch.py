@@ -64,7 +64,7 @@ def test_backward_after_an_inference_pass_has_the_right_gradients(monkeypatch):
 
 
 @only_v1
-def test_a_module_trains_exactly_as_without_the_variable(monkeypatch):
+def test_a_module_trains_exactly_as_without_a_backend(monkeypatch):
     def fit():
         b = Builder()
         x = b.input((8, 3, 6, 6))

@@ -74,7 +74,7 @@ def test_run_keeps_a_scripts_status_and_does_not_import_mxnet(tmp_path):
 
 
 @pytest.mark.parametrize(("value", "backend"), [("careless",) * 2, ("NONE", "onednn_ext")])
-def test_run_takes_the_variables_backend_and_leaves_a_scripts_flags(
+def test_run_takes_an_exported_backend_and_leaves_a_scripts_flags(
     value, backend, tmp_path, monkeypatch, capfd
 ):
     subgraph_ext.register(Careless())
@@ -121,7 +121,7 @@ def test_a_server_gets_the_same_through_variables_and_logging():
     )
 
 
-def test_the_variable_alone_says_once_that_a_block_is_not_hybridized(records, caplog):
+def test_without_a_report_one_warning_says_that_a_block_is_not_hybridized(records, caplog):
     net, x = small_net()
     for _ in range(20):
         hybridizing.call_block(lambda *_: x, net, x)

@@ -31,13 +31,15 @@ SOURCES = (
     "include/*.h",
     "py.typed",
 )
+_PHOTOGRAPHS = ["opencv-python-headless>=4.5", "pillow>=9", "simplejpeg>=1.7"]
 EXTRAS = {  # as in pyproject.toml
-    "score": ["opencv-python-headless>=4.5", "pillow>=9", "pyarrow>=14", "tqdm>=4.60"],
+    "score": [*_PHOTOGRAPHS, "pyarrow>=14", "tqdm>=4.60"],
     "serve": [
+        *_PHOTOGRAPHS,
         "aiohttp>=3.10",
-        "opencv-python-headless>=4.5",
-        "pillow>=9",
+        "orjson>=3.10",
         "prometheus-client>=0.17",
+        "uvloop>=0.18",
     ],
     "dask": ["dask[distributed]>=2023.10"],
 }

@@ -30,6 +30,7 @@ class Model:
     def __init__(self, predictor: Predictor, flags: Mapping[str, Any]) -> None:
         self.predictor, signature = predictor, predictor._described()
         self.inputs = signature.used
+        self._names = [each.name for each in signature.inputs]
         self.outputs = predictor.outputs
         names = [port.name for port in self.outputs]
         if len(set(names)) < len(names):
@@ -37,7 +38,10 @@ class Model:
         self._photographs = {**(signature.photographs or {}), **flags}
 
     def __call__(self, arrays: Mapping[str, Any]) -> list[np.ndarray]:
-        outputs = self.predictor(arrays)
+        if arrays.keys() == set(self._names):  # inputs in order take the predictor's quick path
+            outputs = self.predictor(*map(arrays.get, self._names))
+        else:
+            outputs = self.predictor(arrays)
         return outputs if isinstance(outputs, list) else [outputs]
 
     def only_input(self, source: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import io
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from .decoding import ImageFile, require_few_pixels, reserved
+
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")  # fmt: skip
-MAX_PIXELS = 80_000_000
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
 
 
 def names_in(folder: Path) -> list[str]:
@@ -64,11 +64,17 @@ class Preparation:
 
     def __call__(self, content: bytes) -> np.ndarray:
         """One item of a batch, from a file's bytes."""
-        return self.of_pixels(self._decoded(content))
+        file = ImageFile(content)
+        resized = self._resized_shape(file.shape)
+        kept = (self._crop[0], self._crop[-1]) if self._crop else resized
+        with reserved(file.bytes_to_decode + 3 * math.prod(resized) + 15 * math.prod(kept)):
+            return self.of_pixels(file.pixels(in_colour=self.channels == 3))
 
     def of_pixels(self, pixels: np.ndarray) -> np.ndarray:
         """From OpenCV's: grey, or blue, green and red."""
-        pixels = self._cropped(self._resized(pixels))
+        pixels = self._cropped(
+            _scaled(pixels, self._resized_shape(pixels.shape[:2]), is_cubic=False)
+        )
         planes = np.atleast_3d(pixels).transpose(2, 0, 1)
         item = np.array(planes if self._is_bgr else planes[::-1], np.float32, order="C")
         if self._white != 1:
@@ -77,38 +83,10 @@ class Preparation:
         item /= self._std
         return item.transpose(1, 2, 0) if self._channels_last else item
 
-    def _decoded(self, content: bytes) -> np.ndarray:
-        import cv2
-        from PIL import Image
-
-        try:  # Pillow reads the header alone
-            width, height = Image.open(file := io.BytesIO(content), formats=_FORMATS).size
-        except Image.DecompressionBombError:
-            raise ValueError(f"it has more pixels than the limit, {MAX_PIXELS:,}") from None
-        except Exception:
-            raise ValueError(f"it is damaged, or none of {', '.join(_FORMATS)}") from None
-        _require_few_pixels(height, width, "it has")
-        if content[:2] == b"\xff\xd8" and content.find(b"\xff\xd9", file.tell()) < 0:
-            raise ValueError("it is truncated")  # a JPEG's decoder would make up the rest
-        # MXNet does not turn a photograph as its EXIF data asks.
-        flags = cv2.IMREAD_IGNORE_ORIENTATION | (cv2.IMREAD_COLOR if self.channels == 3 else 0)
-        try:
-            pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-        except cv2.error:
-            pixels = None
-        if pixels is None:
-            raise ValueError("it is truncated or damaged")
-        return pixels
-
-    def _resized(self, pixels: np.ndarray) -> np.ndarray:
-        if not self._resize:
-            return pixels
-        if len(self._resize) == 2:
-            return _scaled(pixels, self._resize[0], self._resize[1], is_cubic=False)
-        height, width = (
-            self._resize[0] * size // min(pixels.shape[:2]) for size in pixels.shape[:2]
-        )
-        return _scaled(pixels, height, width, is_cubic=False)
+    def _resized_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        if not self._resize or len(self._resize) == 2:
+            return tuple(self._resize or shape)
+        return tuple(self._resize[0] * size // min(shape) for size in shape)
 
     def _cropped(self, pixels: np.ndarray) -> np.ndarray:
         """Of a smaller image, the largest part of the crop's proportions is scaled up."""
@@ -122,17 +100,14 @@ class Preparation:
             rows, columns = rows * width / columns, width
         rows, columns = max(int(rows), 1), max(int(columns), 1)
         part = pixels[(height - rows) // 2 :, (width - columns) // 2 :][:rows, :columns]
-        return part if (rows, columns) == wanted else _scaled(part, *wanted, is_cubic=True)
+        return _scaled(part, wanted, is_cubic=True)
 
 
-def _require_few_pixels(height: int, width: int, lead: str) -> None:
-    if height * width > MAX_PIXELS:
-        raise ValueError(f"{lead} {width}x{height} pixels, and the limit is {MAX_PIXELS:,}")
-
-
-def _scaled(pixels: np.ndarray, height: int, width: int, is_cubic: bool) -> np.ndarray:
+def _scaled(pixels: np.ndarray, shape: tuple[int, ...], is_cubic: bool) -> np.ndarray:
     import cv2
 
-    _require_few_pixels(height, width, "it would be resized to")
+    if pixels.shape[:2] == shape:
+        return pixels
+    require_few_pixels(shape, "it would be resized to")
     method = cv2.INTER_CUBIC if is_cubic else cv2.INTER_LINEAR
-    return cv2.resize(pixels, (width, height), interpolation=method)
+    return cv2.resize(pixels, shape[::-1], interpolation=method)

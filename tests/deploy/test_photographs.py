@@ -2,6 +2,8 @@
 
 import io
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import mxnet as mx
 import numpy as np
@@ -10,6 +12,7 @@ from helpers import small_net
 
 from subgraph_ext import Predictor
 from subgraph_ext.api.model import as_model
+from subgraph_ext.deploy import decoding
 from subgraph_ext.deploy.photographs import Preparation, names_in
 from subgraph_ext.tools.cli import main
 
@@ -58,6 +61,54 @@ def test_too_many_pixels_are_refused_before_decoding(photos, monkeypatch):
         prepare((photos / "turned.JPEG").read_bytes()[:-50])
     with pytest.raises(ValueError, match="damaged, or none of JPEG"):
         prepare(b"<html>")
+
+
+def saved_as(photos, kind, **how):
+    from PIL import Image
+
+    Image.open(photos / "=plain.jpg").resize((143, 131)).save(file := io.BytesIO(), kind, **how)
+    return file.getvalue()
+
+
+def test_odd_but_sound_files_give_mxnets_pixels(photos, classic):
+    from PIL import PngImagePlugin
+
+    text, jpeg = PngImagePlugin.PngInfo(), saved_as(photos, "JPEG")
+    text.add_text("note", "x" * (2 << 20), zip=True)
+    for content in [
+        *(saved_as(photos, "TIFF", tiffinfo={274: turn}) for turn in range(1, 9)),
+        saved_as(photos, "PNG", pnginfo=text),
+        jpeg + b"a phone's video",
+        jpeg[:-2] + bytes(30) + jpeg[-2:],
+        jpeg[:20] + bytes(12) + jpeg[20:],
+    ]:
+        found = Preparation({"std": [1]}, (1, 9, 9, 3))(content)
+        assert np.array_equal(found, mx.image.imdecode(content).asnumpy())
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_with_a_part_missing_is_refused(photos, progressive):
+    whole = saved_as(photos, "JPEG", progressive=progressive)
+    start, rest = whole[: (cut := len(whole) * 2 // 3)], whole[cut + 200 :]
+    for content in (start, start + whole[-2:], start + rest, start + bytes(200) + rest):
+        with pytest.raises(ValueError, match="truncated or damaged"):
+            Preparation({"std": [1]}, None)(content)
+
+
+def test_photographs_wait_for_the_memory_to_decode_them(photos, monkeypatch):
+    content, inside, seen = saved_as(photos, "PNG"), [], []
+
+    def of_pixels(preparation, pixels):
+        inside.append(None)
+        time.sleep(0.02)
+        seen.append(len(inside))
+        inside.pop()
+
+    monkeypatch.setattr(decoding, "MAX_BYTES", 2 * 30 * 143 * 131)
+    monkeypatch.setattr(Preparation, "of_pixels", of_pixels)
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(Preparation({"std": [1]}, None), [content] * 6))
+    assert len(seen) == 6 and max(seen) <= 2
 
 
 def test_optimize_saves_the_flags_for_calibrating_and_checking(

@@ -10,9 +10,11 @@ import pytest
 from helpers import assert_close, python
 
 from subgraph_ext import Predictor
+from subgraph_ext.deploy.csv_reader import CsvReader
 from subgraph_ext.deploy.models import Model
 from subgraph_ext.deploy.photographs import names_in
 from subgraph_ext.deploy.scoring.chunks import Scorer
+from subgraph_ext.signature import Input
 from subgraph_ext.tools.cli import main
 
 pytestmark = pytest.mark.one_host
@@ -49,7 +51,14 @@ def expected(models):
         ("0,1,2\n1.5,-2,0.25\n0,1.125,3\n-1,0.5,2", "--header"),
         (",a,b,c\n0,1.5,-2,.25\n1,0,1.125,3\n2,-1,.5,2", ""),
         ("x|1.5|-2|0.25\ny|0|1.125|3\nz|-1|0.5|2", "--id 1"),
-        ("c,note,b,a\n.25,x,-2,1.5\n3,y,1.125,0\n2,z,.5,-1", "--columns a,b,c"),
+        ("Samples, of May\n\na,b,c\n1.5,-2,.25\n0,1.125,3\n-1,.5,2", ""),
+        ("Report;;\nMade;2024;\n;;\na;b;c\n1,5;-2;0,25\n0;1,125;3\n-1;0,5;2", "--columns a,b,c"),
+        ("# one, two, three\n# more\na,b,c\n1.5,-2,.25\n0,1.125,3\n-1,.5,2", ""),
+        ("Samples\n# a comment\n1.5,-2,.25\n0,1.125,3\n-1,.5,2", ""),
+        ("1.5,\u22122,.25\n0,1.125,3\n\u22121,.5,2", ""),
+        (",a,,b,c\n,1.5,,-2,.25\n,0,,1.125,3\n,-1,,.5,2", ""),
+        ("1.5,,-2,.25\n0,,1.125,3\n-1,,.5,2", ""),
+        ("c,note,B,a\n.25,x,-2,1.5\n3,y,1.125,0\n2,z,.5,-1", "--columns a,b,c"),
     ],
 )
 def test_a_table_as_people_save_it(score, expected, text, flags):
@@ -62,7 +71,7 @@ def test_a_table_as_people_save_it(score, expected, text, flags):
     ("text", "status", "cause"),
     [
         ("1;2;3\n4;1,234;6", 1, "line 2, column 2: '1,234' may be thousands"),
-        ("1,5;2;3\n\n4;5;1.234", 1, "line 3, column 3: '1.234' may be thousands"),
+        ("1,5;2,5;0.5\n\n4;5;1.234", 1, "line 3, column 3: '1.234' may be thousands"),
         ("1,x,3\n4,5,6", 2, "line 1, column 2: 'x' leaves it open"),
         ("0,1,2\n4,5,6", 2, "line 1, column 1"),
         ('1,2,3\n4,"5,6\n7,8,9', 2, "line 2 has a stray quote"),
@@ -70,6 +79,8 @@ def test_a_table_as_people_save_it(score, expected, text, flags):
         ("NA,NA,NA\n1,2,3", 1, "line 1, column 1: 'NA' is not a number"),
         ("a;b;c\n1;2;3\n1.234;12;2.500", 1, "line 3, column 1: '1.234' may be thousands"),
         ('a,b,c\n1,2,3\n""\n4,5,6', 1, "line 3"),
+        ("1,2,\n4,5,6\n7,8,9", 1, "line 1, column 3: it is empty"),
+        ("1,,3\n4,,6", 2, "line 1, column 2: it is empty"),
         ("1,2\n3,4", 2, "a row has 2 numbers"),
         ("a,b,c\n", 2, "no record"),
     ],
@@ -77,6 +88,21 @@ def test_a_table_as_people_save_it(score, expected, text, flags):
 def test_what_is_ambiguous_is_named(score, text, status, cause):
     Path("in.csv").write_text(text)
     assert cause in score("table", "in.csv", "out.npy", status=status)
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal"),
+    [
+        ('"1,234.5","-1,234,567","2,000"', None),
+        ("1.234,5;-1.234.567;2.000", None),
+        ("1 234,5;\u22121\xa0234\xa0567;2\u202f000", None),
+        ("1'234.5\t-12,34,567\t2\u2019000", None),
+        ("1234.5;-1234567;2,000", "."),
+    ],
+)
+def test_thousands_separators(text, decimal):
+    (row,) = CsvReader([text], [Input("x")], decimal=decimal)
+    assert row.items["x"].tolist() == [1234.5, -1234567, 2000]
 
 
 def test_a_bad_row_keeps_its_place_in_every_format(score, expected):

@@ -1,5 +1,6 @@
 """`subgraph-ext serve`, on the loopback address."""
 
+import asyncio
 import contextlib
 import http.client
 import io
@@ -173,17 +174,32 @@ def test_a_bad_request_gets_its_cause(server):
     assert "Traceback" not in server.log.read_text()
 
 
-def test_waiting_requests_are_joined_and_each_gets_its_own_answer(models):
-    model, sizes, gate = Model(Predictor(models / "table"), {}), [], threading.Event()
-    batcher = Batcher(1, lambda name, size: (gate.wait(), sizes.append(size)))
-    served, random = Served("table", model, 4), np.random.default_rng(0)
+def test_waiting_requests_are_joined_and_each_gets_its_own_answer(models, monkeypatch):
+    model, sizes = Model(Predictor(models / "table"), {}), []
+    random, gate = np.random.default_rng(0), threading.Event()
     inputs = [random.random(shape) for shape in [(9, 3), (1, 3), (1, 2), (2, 3), (2, 3), (1, 3)]]
-    futures = [batcher.submit(served, {"x0": each}) for each in inputs]
-    gate.set()
-    assert "does not fit" in str(futures.pop(2).exception()) and inputs.pop(2).size
-    assert_close([each.result()[0] for each in futures], list(map(model.predictor, inputs)))
-    assert sizes == [1, 3, 1]
-    batcher.close()
+    monkeypatch.setattr(Model, "__call__", lambda self, x: gate.wait() and [self.predictor(x)])
+
+    async def ask():
+        with contextlib.closing(Batcher(1, lambda name, size: sizes.append(size))) as batcher:
+            futures = [batcher.submit(Served("table", model, 4), {"x0": each}) for each in inputs]
+            gate.set()
+            return await asyncio.gather(*futures)
+
+    answers = asyncio.run(ask())
+    assert "does not fit" in str(answers.pop(2)) and inputs.pop(2).size
+    assert_close([each[0] for each in answers], list(map(model.predictor, inputs)))
+    assert sizes == [1, 3, 1, 1]
+
+
+def test_json_has_null_for_nan(server):
+    def strictly(answer):
+        return json.loads(answer[1], parse_constant=lambda name: pytest.fail(name))
+
+    assert strictly(server("/models/table/invoke", "[[NaN, 1, 2]]")) == [[None, None]]
+    tensor = {"name": "x0", "shape": [1, 3], "datatype": "FP32", "data": [np.nan, 1, 2]}
+    answer = strictly(server("/v2/models/table/infer", json.dumps({"inputs": [tensor]})))
+    assert answer["outputs"][0]["data"] == [None, None]
 
 
 def test_reloading_a_full_queue_and_stopping(models, tmp_path):

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import math
-import shutil
 import struct
-import tempfile
+import sys
 import zipfile
 import zlib
 from argparse import Namespace
@@ -18,6 +16,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from .. import photographs, tables
+from ..arrays import ArrayFile
+from ..csv_reader import CsvReader
 from ..models import Model, version_of
 
 _RECORD_MAGIC = struct.pack("<I", 0xCED7230A)
@@ -69,7 +69,7 @@ def _naming(path: Path, records: Iterator[Any]) -> Iterator[Any]:
         yield from records
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8; save it as 'CSV UTF-8'") from None
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path}: {error}") from None
 
 
@@ -139,33 +139,6 @@ def _skip_to_record(file: IO[bytes], start: int) -> bool:
     return False
 
 
-def _items(stream: IO[bytes]) -> Iterator[Any]:
-    """The length of a .npy file's array, and then its items. Mapping it would fill the memory."""
-    formats = np.lib.format
-    is_first = formats.read_magic(stream) == (1, 0)
-    header = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
-    shape, is_fortran, dtype = header(stream)
-    if dtype.hasobject or not shape:
-        raise ValueError(f"an array of {dtype} and the shape {shape} has no rows of numbers")
-    yield shape[0]
-    size = math.prod(shape[1:]) * dtype.itemsize
-    step = max((1 << 20) // max(size, 1), 1)
-    for start in range(0, shape[0], step):
-        count = min(step, shape[0] - start)
-        if is_fortran:  # as pandas gives them: each column lies apart
-            origin, columns = stream.tell(), []
-            for column in range(math.prod(shape[1:])):
-                stream.seek(origin + (column * shape[0] + start) * dtype.itemsize)
-                columns.append(stream.read(count * dtype.itemsize))
-            stream.seek(origin)
-        data = b"".join(columns) if is_fortran else stream.read(count * size)
-        if len(data) < count * size:
-            raise ValueError(f"it is truncated: its header promises {shape[0]} rows")
-        yield from np.frombuffer(data, dtype).reshape(
-            count, *shape[1:], order="F" if is_fortran else "C"
-        )
-
-
 def _arrays(path: Path, model: Model, id_name: str | None) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         if path.suffix.lower() == ".npy":
@@ -179,9 +152,9 @@ def _arrays(path: Path, model: Model, id_name: str | None) -> Iterator[Any]:
             wanted.update({"": id_name} if id_name else {})
             if missing := set(wanted.values()) - members.keys():
                 raise ValueError(f"it has the arrays {list(members)}, and not '{min(missing)}'")
-            streams = {key: _member(stack, archive, members[name]) for key, name in wanted.items()}
-        readers = {name: _items(stream) for name, stream in streams.items()}
-        counts = {name: next(reader) for name, reader in readers.items()}
+            streams = {k: stack.enter_context(archive.open(members[v])) for k, v in wanted.items()}
+        readers = {name: ArrayFile(stream) for name, stream in streams.items()}
+        counts = {name: len(reader) for name, reader in readers.items()}
         if len(set(counts.values())) > 1:
             raise ValueError(f"its arrays have different numbers of rows: {counts}")
         yield max(counts.values())
@@ -189,17 +162,6 @@ def _arrays(path: Path, model: Model, id_name: str | None) -> Iterator[Any]:
             content = dict(zip(readers, items))
             name = _as_id(content.pop("").tolist()) if id_name else None
             yield Record(f"row {index}", name, content)
-
-
-def _member(stack: contextlib.ExitStack, archive: zipfile.ZipFile, name: str) -> IO[bytes]:
-    """One in Fortran's order goes to a temporary file: an archive seeks by reading it again."""
-    member: Any = stack.enter_context(archive.open(name))
-    if b"'fortran_order': True" not in member.peek(256):
-        return member
-    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    shutil.copyfileobj(member, copy)
-    copy.seek(0)
-    return copy
 
 
 def _as_id(value: Any) -> str | int:
@@ -212,9 +174,9 @@ def _as_id(value: Any) -> str | int:
 
 def _csv_rows(path: Path, model: Model, flags: Namespace) -> Iterator[Any]:
     with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = tables.CsvReader(
-            file, model.inputs, flags.id, flags.columns, flags.header, flags.decimal
-        )
+        rows = CsvReader(file, model.inputs, flags.id, flags.columns, flags.header, flags.decimal)
+        if rows.title_lines:
+            print(f"skipping the title, up to line {rows.title_lines}", file=sys.stderr)
         yield None
         for row in rows:
             is_named = isinstance(row.items, ValueError)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 import signal
 import time
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import prometheus_client as prometheus
+import uvloop
 from aiohttp import web
 
 from ... import __version__
@@ -26,29 +28,38 @@ _BODIES_IN_HAND = 8  # of the largest size; all requests together hold no more b
 _BYTES_TO_PARSE_A_BYTE = 20  # of JSON or CSV
 _SMALL = 16 << 10  # bytes that are quicker to convert here than in another thread
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_REQUESTS = (1, 2, 4, 8, 16, 32)
+_READ_BYTES = 1 << 20  # so that a photograph's tensor comes without a pause
+_TARGET_MODEL = "X-Amzn-SageMaker-Target-Model"
+_BAD_REQUESTS = (
+    *(ValueError, TypeError, RuntimeError),
+    *(web.RequestPayloadError, ConnectionError, asyncio.TimeoutError),
+)
 
 
 class _Refusal(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        self.status, self.message = status, message
+    def __init__(self, status: int, reason: str) -> None:
+        self.status, self.reason = status, reason
 
 
 class _Metrics:
+    """Each is a function from its labels, the model first, to the series that has them."""
+
     def __init__(self) -> None:
         self.registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=self.registry)
 
         def metric(kind: Any, name: str, meaning: str, *labels: str, **more: Any) -> Any:
-            labels = ("model", *labels)
-            return kind(f"subgraph_ext_{name}", meaning, labels, registry=self.registry, **more)
+            name, labels = f"subgraph_ext_{name}", ("model", *labels)
+            return functools.cache(
+                kind(name, meaning, labels, registry=self.registry, **more).labels
+            )
 
         counter, histogram = prometheus.Counter, prometheus.Histogram
         self.requests = metric(counter, "requests", "Inference requests", "status")
         self.seconds = metric(histogram, "request_seconds", "To the answer", buckets=_SECONDS)
         self.in_hand = metric(prometheus.Gauge, "requests_in_hand", "Waiting or running")
-        self.joined = metric(
-            histogram, "batch_requests", "In one call", buckets=(1, 2, 4, 8, 16, 32)
-        )
+        self.joined = metric(histogram, "batch_requests", "In one call", buckets=_REQUESTS)
         self.loads = metric(counter, "loads", "Attempts to load the model's files", "outcome")
 
 
@@ -56,45 +67,51 @@ class Server:
     def __init__(self, flags: Namespace, load: Any) -> None:
         self._flags, self._max_body = flags, flags.max_body << 20
         self._metrics = metrics = _Metrics()
-        self._repository = Repository(
-            flags,
-            load,
-            lambda name, ok: metrics.loads.labels(name, "ok" if ok else "failed").inc(),
-        )
-        self._batcher = Batcher(
-            flags.workers, lambda name, n: metrics.joined.labels(name).observe(n)
-        )
+        self._repository = Repository(flags, load, lambda *labels: metrics.loads(*labels).inc())
         self._converters = ThreadPoolExecutor(flags.workers)
         self._requests = self._bytes = 0  # in hand
         self._is_stopping = False
 
     def _application(self) -> web.Application:
+        def describing(about: Callable[[web.Request], Any]) -> Any:
+            async def handler(request: web.Request) -> web.Response:
+                return web.json_response(about(request))
+
+            return handler
+
+        served, invoke = self._served, functools.partial(self._counted, Invocation)
+        server = {"name": "subgraph_ext", "version": __version__}
         routes = [
-            web.get("/v2", self._describe_server),
-            web.get("/v2/health/live", self._live),
+            web.get("/v2", describing(lambda _: {**server, "extensions": ["binary_tensor_data"]})),
+            web.get("/v2/health/live", describing(lambda _: {"live": True})),
             web.get("/v2/health/ready", self._ready),
             web.get("/ping", self._ready),
             web.post("/ping", self._ready),
-            web.post("/invocations", self._invoke),
-            web.post("/models/{name}/invoke", self._invoke),
+            web.post("/invocations", invoke),
+            web.post("/models/{name}/invoke", invoke),
             web.get("/metrics", self._report),
         ]
+        metadata = describing(lambda request: protocol.metadata(*served(request)[:2]))
+        ready = describing(lambda request: {"name": served(request).name, "ready": True})
         for model in ("/v2/models/{name}", "/v2/models/{name}/versions/1"):
             routes += [
-                web.get(model, self._describe),
-                web.get(f"{model}/ready", self._model_ready),
-                web.post(f"{model}/infer", self._infer),
+                web.post(f"{model}/infer", functools.partial(self._counted, protocol.Request)),
+                web.get(model, metadata),
+                web.get(f"{model}/ready", ready),
             ]
         application = web.Application(middlewares=[_errors_as_json])
         application.add_routes(routes)
         return application
 
     async def run(self) -> None:
-        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        self._loop, stop = asyncio.get_running_loop(), asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, stop.set)
-        runner = web.AppRunner(self._application(), access_log=None)
+            self._loop.add_signal_handler(number, stop.set)
+        runner = web.AppRunner(self._application(), access_log=None, read_bufsize=_READ_BYTES)
         await runner.setup()
+        self._batcher = Batcher(
+            self._flags.workers, lambda name, count: self._metrics.joined(name).observe(count)
+        )
         try:
             site = web.TCPSite(runner, self._flags.host, self._flags.port)
             await site.start()
@@ -117,80 +134,44 @@ class Server:
             while True:
                 await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
                 with contextlib.suppress(OSError):  # the folder itself is being replaced
-                    await asyncio.wrap_future(loader.submit(self._repository.refresh))
+                    await self._loop.run_in_executor(loader, self._repository.refresh)
 
     def _served(self, request: web.Request) -> Served:
         models = self._repository.models
-        name = request.match_info.get("name") or request.headers.get(
-            "X-Amzn-SageMaker-Target-Model"
-        )
+        name = request.match_info.get("name") or request.headers.get(_TARGET_MODEL)
         if name is None and len(models) > 1:
             raise _Refusal(400, f"name one of the models {list(models)}: /models/NAME/invoke")
         if name is not None and name not in models:
             raise _Refusal(404, f"there is no model '{name}'; there are {list(models)}")
         return next(iter(models.values())) if name is None else models[name]
 
-    async def _describe_server(self, request: web.Request) -> web.Response:
-        about = {"name": "subgraph_ext", "version": __version__}
-        return web.json_response({**about, "extensions": ["binary_tensor_data"]})
-
-    async def _live(self, request: web.Request) -> web.Response:
-        return web.json_response({"live": True})
-
     async def _ready(self, request: web.Request) -> web.Response:
         is_ready = not self._is_stopping
         return web.json_response({"live": True, "ready": is_ready}, status=200 if is_ready else 503)
-
-    async def _model_ready(self, request: web.Request) -> web.Response:
-        return web.json_response({"name": self._served(request).name, "ready": True})
-
-    async def _describe(self, request: web.Request) -> web.Response:
-        return web.json_response(protocol.metadata(*self._served(request)[:2]))
 
     async def _report(self, request: web.Request) -> web.Response:
         text = prometheus.generate_latest(self._metrics.registry)
         return web.Response(body=text, headers={"Content-Type": prometheus.CONTENT_TYPE_LATEST})
 
-    async def _infer(self, request: web.Request) -> web.Response:
-        return await self._counted(request, protocol.Request)
-
-    async def _invoke(self, request: web.Request) -> web.Response:
-        return await self._counted(request, Invocation)
-
-    async def _counted(self, request: web.Request, parse: Any) -> web.Response:
+    async def _counted(self, parse: Any, request: web.Request) -> web.Response:
         served, start, status = self._served(request), time.perf_counter(), 500
-        in_hand = self._metrics.in_hand.labels(served.name)
         held: list[int] = []
         self._requests += 1
-        in_hand.inc()
+        self._metrics.in_hand(served.name).inc()
         try:
-            reply = await self._answer(request, served, parse, held)
-            status = 200
-            return web.Response(
-                body=reply.body, content_type=reply.content_type, headers=reply.headers
-            )
-        except (
-            ValueError,
-            TypeError,
-            RuntimeError,
-            web.RequestPayloadError,
-            ConnectionError,
-        ) as error:
-            status = 400
-            return _error(status, (str(error).strip() or repr(error)).splitlines()[-1])
-        except MemoryError:
-            status = 503
-            return _error(status, "the server is out of memory")
-        except _Refusal as refusal:
-            status = refusal.status
-            return _error(status, refusal.message)
+            try:
+                response = await self._answer(request, served, parse, held)
+            except (_Refusal, MemoryError, *_BAD_REQUESTS) as error:
+                response = _error(error)
+            status = response.status
+            return response
         finally:
             self._requests -= 1
             self._bytes -= sum(held)
-            in_hand.dec()
-            self._metrics.requests.labels(served.name, status).inc()
+            self._metrics.in_hand(served.name).dec()
+            self._metrics.requests(served.name, status).inc()
             if status == 200:
-                self._metrics.seconds.labels(served.name).observe(time.perf_counter() - start)
+                self._metrics.seconds(served.name).observe(time.perf_counter() - start)
 
     def _hold(self, size: int, held: list[int]) -> None:
         if self._requests > 1 and self._bytes + size > _BODIES_IN_HAND * self._max_body:
@@ -200,28 +181,27 @@ class Server:
 
     async def _answer(
         self, request: web.Request, served: Served, parse: Any, held: list[int]
-    ) -> protocol.Reply:
+    ) -> web.Response:
         self._require_small(request.content_length or 0)
-        if self._is_stopping or self._requests > self._flags.max_queue:
-            raise _Refusal(
-                503, "the server is stopping" if self._is_stopping else "the queue is full"
-            )
-        try:
-            body = await asyncio.wait_for(self._body(request, held), _SECONDS_FOR_A_BODY)
-        except asyncio.TimeoutError:
-            raise _Refusal(408, f"the body took over {_SECONDS_FOR_A_BODY} s to arrive") from None
+        if self._is_stopping:
+            raise _Refusal(503, "the server is stopping")
+        if self._requests > self._flags.max_queue:
+            raise _Refusal(503, "the queue is full")
+        body = await self._body(request, held)
         text = _text_bytes(request, len(body), is_protocol=parse is protocol.Request)
         if 4 * text > self._max_body:
             raise _Refusal(413, f"JSON or CSV is limited to {self._flags.max_body / 4:g} MiB")
         self._hold(_BYTES_TO_PARSE_A_BYTE * text, held)
         is_light = parse is protocol.Request and text < _SMALL
-        parsed = await self._convert(
-            is_light, parse, served.name, served.model, body, request.headers
-        )
+        parsed = await self._convert(is_light, parse, *served[:2], body, request.headers)
         self._hold(max(sum(each.nbytes for each in parsed.arrays.values()) - len(body), 0), held)
-        outputs = await asyncio.wrap_future(self._batcher.submit(served, parsed.arrays))
+        del body
+        outputs = await self._batcher.submit(served, parsed.arrays)
+        if isinstance(outputs, Exception):  # raised, it would be in a cycle with this frame
+            return _error(outputs)
         is_light = sum(each.nbytes for each in outputs) < _SMALL
-        return await self._convert(is_light, parsed.reply, outputs)
+        reply = await self._convert(is_light, parsed.reply, outputs)
+        return web.Response(body=reply.body, content_type=reply.content_type, headers=reply.headers)
 
     def _require_small(self, size: int) -> None:
         if size > self._max_body:
@@ -229,17 +209,25 @@ class Server:
 
     async def _body(self, request: web.Request, held: list[int]) -> bytes:
         """Counted as it comes, since it may be chunked or compressed."""
-        parts, size = [], 0
-        async for part in request.content.iter_any():
-            self._require_small(size := size + len(part))
-            self._hold(len(part), held)
-            parts.append(part)
+        parts, size, stream = [], 0, request.content
+        timer = self._loop.call_later(_SECONDS_FOR_A_BODY, _give_up_on, stream)
+        try:
+            while part := await stream.readany():
+                self._require_small(size := size + len(part))
+                self._hold(len(part), held)
+                parts.append(part)
+        finally:
+            timer.cancel()
         return b"".join(parts)
 
     async def _convert(self, is_light: bool, function: Callable[..., Any], *arguments: Any) -> Any:
         if is_light:
             return function(*arguments)
-        return await asyncio.wrap_future(self._converters.submit(function, *arguments))
+        return await self._loop.run_in_executor(self._converters, function, *arguments)
+
+
+def _give_up_on(body: Any) -> None:
+    body.set_exception(asyncio.TimeoutError())
 
 
 def _text_bytes(request: web.Request, size: int, is_protocol: bool) -> int:
@@ -249,7 +237,16 @@ def _text_bytes(request: web.Request, size: int, is_protocol: bool) -> int:
     return min(int(length), size) if length.isdecimal() else size
 
 
-def _error(status: int, message: str) -> web.Response:
+def _error(error: Exception) -> web.Response:
+    if isinstance(error, (_Refusal, web.HTTPClientError)):
+        status, message = error.status, error.reason
+    elif isinstance(error, asyncio.TimeoutError):
+        status, message = 408, f"the body took over {_SECONDS_FOR_A_BODY} s to arrive"
+    elif isinstance(error, MemoryError):
+        status, message = 503, "the server is out of memory"
+    else:
+        status = 400 if isinstance(error, _BAD_REQUESTS) else 500
+        message = (str(error).strip() or repr(error)).splitlines()[-1]
     headers = {"Retry-After": "1"} if status == 503 else {}
     return web.json_response({"error": message[:2000]}, status=status, headers=headers)
 
@@ -258,10 +255,8 @@ def _error(status: int, message: str) -> web.Response:
 async def _errors_as_json(request: web.Request, handler: Any) -> web.StreamResponse:
     try:
         return await handler(request)
-    except _Refusal as refusal:
-        return _error(refusal.status, refusal.message)
-    except web.HTTPClientError as error:
-        return _error(error.status, error.reason)
+    except (_Refusal, web.HTTPClientError) as error:
+        return _error(error)
 
 
 def serve(flags: Namespace, load: Any) -> int:
@@ -269,5 +264,5 @@ def serve(flags: Namespace, load: Any) -> int:
         raise ValueError(f"there is no port {flags.port}")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    asyncio.run(Server(flags, load).run())
+    uvloop.run(Server(flags, load).run())
     return 0

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import io
-import json
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from .. import tables
+from ..arrays import ArrayFile
+from ..csv_reader import CsvReader
 from ..models import Model
-from .protocol import Reply, numbers, parse_json
+from .protocol import Reply, numbers, parse_json, to_json
 
 _JSON, _CSV, _NPY, _NPZ = "application/json", "text/csv", "application/x-npy", "application/x-npz"
-_PHOTOGRAPHS = ("image/jpeg", "image/jpg", "image/png", "application/x-image")
+_PHOTOGRAPHS = ("image/", "application/x-image")
 
 
 def _media_type(text: str) -> str:
@@ -37,21 +37,17 @@ class Invocation:
             self.arrays = _of_csv(model, body)
         elif kind == _NPY:
             self.arrays = {model.only_input("a .npy file"): _of_npy(body)}
-        elif kind in _PHOTOGRAPHS:
+        elif kind.startswith(_PHOTOGRAPHS):
             prepare = model.preparation()
-            try:
-                self.arrays = {model.inputs[0].name: prepare(body)[None]}
-            except ValueError as error:
-                raise ValueError(f"the photograph: {error}") from None
+            self.arrays = {model.inputs[0].name: prepare(body)[None]}
         else:
-            known = ", ".join([_JSON, _CSV, _NPY, *_PHOTOGRAPHS])
+            known = f"{_JSON}, {_CSV}, {_NPY}, image/jpeg, image/png"
             raise ValueError(f"Content-Type must be one of {known}, not '{kind}'")
 
     def reply(self, outputs: Sequence[np.ndarray]) -> Reply:
         if self._format == _JSON:
-            lists = [each.tolist() for each in outputs]
-            answer = lists[0] if len(lists) == 1 else dict(zip(self._names, lists))
-            return Reply(json.dumps(answer, separators=(",", ":")).encode(), _JSON)
+            answer = outputs[0] if len(outputs) == 1 else dict(zip(self._names, outputs))
+            return Reply(to_json(answer), _JSON)
         if self._format == _CSV:
             parts = [tables.number_cells(np.atleast_1d(each)) for each in outputs]
             if len(set(map(len, parts))) > 1:
@@ -79,7 +75,7 @@ def _of_json(model: Model, body: bytes) -> dict[str, np.ndarray]:
 def _of_csv(model: Model, body: bytes) -> dict[str, np.ndarray]:
     lines, rows = io.StringIO(body.decode("utf-8-sig"), newline=""), []
     # SageMaker's tables have no header, but several inputs need their names.
-    for row in tables.CsvReader(lines, model.inputs, header=len(model.inputs) > 1):
+    for row in CsvReader(lines, model.inputs, header=len(model.inputs) > 1):
         if isinstance(row.items, ValueError):
             raise row.items
         rows.append(row.items)
@@ -89,15 +85,7 @@ def _of_csv(model: Model, body: bytes) -> dict[str, np.ndarray]:
 
 
 def _of_npy(body: bytes) -> np.ndarray:
-    """In place, so a header that promises more than the body holds allocates nothing."""
-    file, formats = io.BytesIO(body), np.lib.format
-    try:
-        is_first = formats.read_magic(file) == (1, 0)
-        header = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
-        shape, is_fortran, dtype = header(file)
-        if dtype.kind not in "biuf" or min(shape, default=0) < 0:
-            raise ValueError(f"it holds {dtype} of the shape {shape}")
-        values = np.frombuffer(body, dtype, math.prod(shape), file.tell())
-        return values.reshape(shape, order="F" if is_fortran else "C")
-    except Exception as error:  # NumPy passes on whatever parsing the header raised
-        raise ValueError(f"the body is truncated, or not a .npy file of numbers: {error}") from None
+    file = ArrayFile(io.BytesIO(body))
+    if file.dtype.kind not in "biuf":
+        raise ValueError(f"it holds {file.dtype}, not real numbers")
+    return file.view(memoryview(body)[file.start :], file.shape)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
 from ...serving.arrays import converted
 from ..models import Model
@@ -34,20 +35,20 @@ def metadata(name: str, model: Model) -> dict[str, Any]:
         return {"name": port.name, "datatype": _NAMES.get(port.dtype, "FP32"), "shape": sizes}
 
     inputs, outputs = (list(map(tensor, ports)) for ports in (model.inputs, model.outputs))
-    return {
-        "name": name,
-        "versions": ["1"],
-        "platform": "mxnet",
-        "inputs": inputs,
-        "outputs": outputs,
-    }
+    about = {"name": name, "versions": ["1"], "platform": "mxnet"}
+    return {**about, "inputs": inputs, "outputs": outputs}
 
 
 def parse_json(text: bytes) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text)  # which, unlike orjson, takes the NaN that Python's clients send
     except (ValueError, RecursionError) as error:
         raise ValueError(f"the body is not JSON: {error}") from None
+
+
+def to_json(value: Any) -> bytes:
+    """JSON has no NaN or infinity, so they become null."""
+    return orjson.dumps(value, np.ndarray.tolist, orjson.OPT_SERIALIZE_NUMPY)
 
 
 def numbers(name: str, data: Any) -> np.ndarray:
@@ -89,6 +90,7 @@ class Request:
             self.arrays[input_name] = self._tensor(input_name, entry)
         if self._rest:
             raise ValueError(f"{len(self._rest)} bytes follow the inputs' binary data")
+        del self._rest  # it holds the whole body
         self._id = _field(message, "id", str, "")
         is_binary = _field(
             _field(message, "parameters", dict, {}), "binary_data_output", bool, False
@@ -120,7 +122,10 @@ class Request:
                     f"binary_data_size is {size}, and the body has {len(self._rest)} left"
                 )
             values, self._rest = np.frombuffer(self._rest[:size], dtype), self._rest[size:]
-            return (values.view(np.uint8) != 0 if dtype.kind == "b" else values).reshape(shape)
+            if dtype.kind == "b":
+                values = values.view(np.uint8) != 0
+            # The header leaves it unaligned, and the library's own copy would take fresh pages.
+            return (values if values.flags.aligned else values.copy()).reshape(shape)
         values = numbers(name, _field(entry, "data", list))
         if values.size != math.prod(shape):
             raise ValueError(f"'{name}' has {values.size} numbers, and the shape {shape}")
@@ -129,23 +134,16 @@ class Request:
     def reply(self, outputs: Sequence[np.ndarray]) -> Reply:
         entries, binary = [], []
         for at, is_binary in self._wanted.items():
-            array = outputs[at]
-            entry = {"name": self._model.outputs[at].name, "datatype": _NAMES[array.dtype]}
+            name, array = self._model.outputs[at].name, outputs[at]
+            entry = {"name": name, "datatype": _NAMES[array.dtype], "shape": array.shape}
             if is_binary:
                 binary.append(array.tobytes())
-            data = (
-                {"parameters": {"binary_data_size": array.nbytes}}
-                if is_binary
-                else {"data": array.ravel().tolist()}
-            )
-            entries.append({**entry, "shape": array.shape, **data})
-        message = {
-            "model_name": self._name,
-            "model_version": "1",
-            "id": self._id,
-            "outputs": entries,
-        }
-        text = json.dumps(message, separators=(",", ":")).encode()
+                entries.append({**entry, "parameters": {"binary_data_size": array.nbytes}})
+            else:
+                entries.append({**entry, "data": array.ravel()})
+        text = to_json(
+            {"model_name": self._name, "model_version": "1", "id": self._id, "outputs": entries}
+        )
         if not binary:
             return Reply(text, "application/json")
         headers = {HEADER_LENGTH: str(len(text))}

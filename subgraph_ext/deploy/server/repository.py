@@ -21,9 +21,9 @@ class Served(NamedTuple):
 
 
 class Repository:
-    """`note` is told a model's name and whether it loaded."""
+    """`note` is told a model's name and how its loading ended."""
 
-    def __init__(self, flags: Namespace, load: Any, note: Callable[[str, bool], None]) -> None:
+    def __init__(self, flags: Namespace, load: Any, note: Callable[[str, str], None]) -> None:
         self._flags, self._open, self._note = flags, load, note
         self._path = Path(flags.model)
         is_folder = self._path.is_dir() and not Path(f"{self._path}-symbol.json").is_file()
@@ -54,7 +54,7 @@ class Repository:
             raise ValueError("its files changed as it loaded")
         # Requests in hand keep the model that they began with.
         self.models = {**self.models, name: Served(name, model, max_batch)}
-        self._note(name, True)
+        self._note(name, "ok")
         log.info("loaded '%s' from %s", name, path)
 
     def refresh(self) -> None:
@@ -67,7 +67,7 @@ class Repository:
             try:
                 self._load(name, path)
             except Exception as error:
-                self._note(name, False)
+                self._note(name, "failed")
                 kept = "; the one before goes on serving" if name in self.models else ""
                 log.error("cannot load '%s'%s: %s", name, kept, error)
 

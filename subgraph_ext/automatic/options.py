@@ -28,9 +28,7 @@ def parse(name: str, text: str) -> tuple[dict[str, Any], bool]:
     if "inputs" in given:
         raise ValueError("option 'inputs' is one model's, and cannot be given to a whole script")
     if "calibration" in given:
-        from ..host.calibration.array_files import CalibrationFiles
-
-        given["calibration"] = CalibrationFiles(given["calibration"].split(os.pathsep))
+        given["calibration"] = _calibration(given)
     freezes, is_pure = False, True
     for backend, own in _stages(name, {"freeze": False, **given}):
         if backend:
@@ -42,6 +40,27 @@ def parse(name: str, text: str) -> tuple[dict[str, Any], bool]:
             freezes = freezes or own["freeze"] or backend.needs_frozen(own)
         is_pure = is_pure and backend is not None and backend.is_pure_speed_up(own)
     return {**given, "freeze": freezes}, is_pure
+
+
+def _calibration(given: dict[str, Any]) -> Any:
+    """Takes the options that prepare a photograph out of `given`."""
+    from ..deploy.flags import take_photograph_options
+    from ..deploy.photographs import Preparation
+    from ..host.calibration.array_files import CalibrationFiles, read_batch
+
+    settings = take_photograph_options(given)
+
+    def preparation() -> Preparation:
+        if not settings:
+            raise ValueError(
+                "to calibrate on photographs, add the options resize, crop, mean or std"
+            )
+        return Preparation(settings, None)
+
+    read = functools.partial(read_batch, preparation=preparation)
+    files = CalibrationFiles(given["calibration"].split(os.pathsep), read)
+    next(iter(files))  # a fault is reported before the script starts
+    return files
 
 
 def _stages(name: str, given: dict[str, Any]) -> list[tuple[Backend | None, dict[str, Any]]]:

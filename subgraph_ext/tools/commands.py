@@ -12,7 +12,7 @@ from typing import Any
 
 from ..api import saving
 from ..api.model import Model, as_model
-from ..deploy.cli import photograph_flags
+from ..deploy.flags import photograph_flags
 from ..files import require_writable
 from ..host import signatures
 from ..host.calibration.array_files import CalibrationFiles
@@ -127,7 +127,7 @@ def _report(arguments: Namespace) -> Report:
     options: dict[str, Any] = parse_pairs(arguments.option)
     paths = [*arguments.calibration, *filter(None, [options.pop("calibration", None)])]
     if paths:
-        options["calibration"] = CalibrationFiles(paths, read.photographs_in, read)
+        options["calibration"] = CalibrationFiles(paths, read)
     model = _model(arguments, read, options.get("calibration"))
     return _on_model(arguments.command, model, arguments, options)
 

@@ -18,7 +18,7 @@ from ..api.model import Model
 from ..api.saved import read_symbol
 from ..deploy import photographs
 from ..host import signatures
-from ..host.calibration.array_files import SHAPE, read_array, split_name
+from ..host.calibration.array_files import SHAPE, read_batch, split_name
 from ..serving.arrays import converted
 from ..serving.paths import find_symbol
 from ..signature import Signature
@@ -46,18 +46,8 @@ class FileReader:
         saved = next((each.sample for each in self._saved.used), None)
         return photographs.Preparation(self.settings, self._sample or saved)
 
-    @staticmethod
-    def photographs_in(folder: Path) -> list[Path]:
-        return [folder / name for name in photographs.names_in(folder)]
-
     def __call__(self, path: Path) -> np.ndarray:
-        if path.suffix.lower() not in photographs.SUFFIXES:
-            return read_array(path)
-        prepare = self._prepare
-        try:
-            return prepare(path.read_bytes())[None]
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
+        return read_batch(path, lambda: self._prepare)
 
     def made_up_photograph(self) -> np.ndarray:
         pixels = np.random.default_rng(0).integers(0, 256, (224, 224, self._prepare.channels))

@@ -12,6 +12,7 @@ from helpers import small_net
 
 from subgraph_ext import Predictor
 from subgraph_ext.api.model import as_model
+from subgraph_ext.automatic import options
 from subgraph_ext.deploy import decoding
 from subgraph_ext.deploy.photographs import Preparation, names_in
 from subgraph_ext.tools.cli import main
@@ -144,3 +145,14 @@ def test_optimize_saves_the_flags_for_calibrating_and_checking(
     assert main(["check", "model", "--input", str(photos / "grey.Jpg"), "--json", *flags]) == 0
     assert json.loads(capsys.readouterr().out)["ok"]
     assert main(["explain", "fast", "--input", str(photos / "grey.Jpg")]) == 0
+
+
+def test_a_scripts_options_calibrate_on_photographs(photos):
+    text = f"precision=int8 calibration={photos}"
+    given, _ = options.parse("onednn_ext", f"{text} resize=20 crop=16 mean=1,2,3 bgr=true")
+    prepare = Preparation({"resize": [20], "crop": [16], "mean": [1, 2, 3], "bgr": True}, None)
+    expected = [prepare((photos / name).read_bytes())[None] for name in names_in(photos)]
+    assert np.array_equal([each.batch for each in given["calibration"]], expected)
+    for more, cause in [("", "add the options resize"), ("crop=big", "'crop' cannot be 'big'")]:
+        with pytest.raises(ValueError, match=cause):
+            options.parse("onednn_ext", f"{text} {more}")

@@ -166,6 +166,8 @@ def test_a_bad_request_gets_its_cause(server):
         (invoke, "", {}, 400, "Content-Type must be"),
         ("/invocations", "[]", JSON, 400, "name one of the models"),
         ("/v2/models/other/infer", "{}", JSON, 404, "no model 'other'"),
+        ("/v2/models/other", None, JSON, 404, "no model 'other'"),
+        (infer, None, JSON, 404, "nothing answers GET"),
         (infer, b"", {"Content-Length": str(2**30)}, 413, "1 MiB"),
         (infer, iter([bytes(1 << 19)] * 3), JSON, 413, "1 MiB"),
     ]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import gc
 import logging
 import signal
 import time
@@ -75,7 +76,10 @@ class Server:
     def _application(self) -> web.Application:
         def describing(about: Callable[[web.Request], Any]) -> Any:
             async def handler(request: web.Request) -> web.Response:
-                return web.json_response(about(request))
+                try:
+                    return web.json_response(about(request))
+                except _Refusal as refusal:
+                    return _error(refusal)
 
             return handler
 
@@ -99,8 +103,8 @@ class Server:
                 web.get(model, metadata),
                 web.get(f"{model}/ready", ready),
             ]
-        application = web.Application(middlewares=[_errors_as_json])
-        application.add_routes(routes)
+        application = web.Application()
+        application.add_routes([*routes, web.route("*", "/{path:.*}", _unknown)])
         return application
 
     async def run(self) -> None:
@@ -154,17 +158,17 @@ class Server:
         return web.Response(body=text, headers={"Content-Type": prometheus.CONTENT_TYPE_LATEST})
 
     async def _counted(self, parse: Any, request: web.Request) -> web.Response:
-        served, start, status = self._served(request), time.perf_counter(), 500
+        try:
+            served, start, status = self._served(request), time.perf_counter(), 500
+        except _Refusal as refusal:
+            return _error(refusal)
         held: list[int] = []
         self._requests += 1
         self._metrics.in_hand(served.name).inc()
         try:
-            try:
-                response = await self._answer(request, served, parse, held)
-            except (_Refusal, MemoryError, *_BAD_REQUESTS) as error:
-                response = _error(error)
-            status = response.status
-            return response
+            status = (response := await self._answer(request, served, parse, held)).status
+        except (_Refusal, MemoryError, *_BAD_REQUESTS) as error:
+            status = (response := _error(error)).status
         finally:
             self._requests -= 1
             self._bytes -= sum(held)
@@ -172,6 +176,7 @@ class Server:
             self._metrics.requests(served.name, status).inc()
             if status == 200:
                 self._metrics.seconds(served.name).observe(time.perf_counter() - start)
+        return response
 
     def _hold(self, size: int, held: list[int]) -> None:
         if self._requests > 1 and self._bytes + size > _BODIES_IN_HAND * self._max_body:
@@ -238,7 +243,7 @@ def _text_bytes(request: web.Request, size: int, is_protocol: bool) -> int:
 
 
 def _error(error: Exception) -> web.Response:
-    if isinstance(error, (_Refusal, web.HTTPClientError)):
+    if isinstance(error, _Refusal):
         status, message = error.status, error.reason
     elif isinstance(error, asyncio.TimeoutError):
         status, message = 408, f"the body took over {_SECONDS_FOR_A_BODY} s to arrive"
@@ -251,12 +256,8 @@ def _error(error: Exception) -> web.Response:
     return web.json_response({"error": message[:2000]}, status=status, headers=headers)
 
 
-@web.middleware
-async def _errors_as_json(request: web.Request, handler: Any) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except (_Refusal, web.HTTPClientError) as error:
-        return _error(error)
+async def _unknown(request: web.Request) -> web.Response:
+    return _error(_Refusal(404, f"nothing answers {request.method} {request.path}"))
 
 
 def serve(flags: Namespace, load: Any) -> int:
@@ -264,5 +265,6 @@ def serve(flags: Namespace, load: Any) -> int:
         raise ValueError(f"there is no port {flags.port}")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
+    gc.freeze()  # a collection would otherwise stall requests to go through every module
     uvloop.run(Server(flags, load).run())
     return 0

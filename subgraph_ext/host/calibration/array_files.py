@@ -1,4 +1,4 @@
-"""Arrays that a command line or a variable names: [NAME=]PATH of .npy files."""
+"""Arrays that a command line or a variable names: [NAME=]PATH of .npy files or photographs."""
 
 from __future__ import annotations
 
@@ -9,31 +9,22 @@ from pathlib import Path
 
 import numpy as np
 
+from ...deploy import photographs
 from .batches import FromFile
 
 SHAPE = re.compile(r"[(\[]?\s*[1-9]\d*(\s*[,xX×]\s*[1-9]\d*)*\s*,?\s*[)\]]?")  # noqa: RUF001
 
 
 class CalibrationFiles:
-    """Each file is a batch. With several inputs, their files pair up in the order of their names.
+    """Each file is a batch. With several inputs, their files pair up in the order of their names."""
 
-    `others` lists a folder that has no .npy file, and `read` reads any file.
-    """
-
-    def __init__(
-        self,
-        texts: Sequence[str],
-        others: Callable[[Path], list[Path]] = lambda folder: [],
-        read: Callable[[Path], np.ndarray] | None = None,
-    ) -> None:
-        self._read = read or read_array
+    def __init__(self, texts: Sequence[str], read: Callable[[Path], np.ndarray]) -> None:
+        self._read = read
         self._files: dict[str, list[Path]] = {}
         for name, value in map(split_name, texts):
             if not value.strip():  # as from an unset variable; it would mean the current folder
                 raise ValueError("a calibration path is empty")
-            self._files.setdefault(name, []).extend(
-                _files_at(Path(os.path.expanduser(value)), others)
-            )
+            self._files.setdefault(name, []).extend(_files_at(Path(os.path.expanduser(value))))
         if "" in self._files and len(self._files) > 1:
             raise ValueError("name the input of all the calibration files, or of none")
         counts = {name: len(files) for name, files in self._files.items()}
@@ -49,15 +40,16 @@ class CalibrationFiles:
             yield FromFile(arrays.get("", arrays), ", ".join(map(str, paths)))
 
 
-def _files_at(path: Path, others: Callable[[Path], list[Path]]) -> list[Path]:
+def _files_at(path: Path) -> list[Path]:
     if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")
     if not path.is_dir():
         return [path]
     # Hidden ones are an archiver's notes, such as ._0.npy.
-    files = sorted(path.glob("[!.]*.[nN][pP][yY]")) or others(path)
+    files = sorted(path.glob("[!.]*.[nN][pP][yY]"))
+    files = files or [path / name for name in photographs.names_in(path)]
     if not files:
-        raise ValueError(f"the calibration folder {path} has no .npy file")
+        raise ValueError(f"the calibration folder {path} has no .npy file or photograph")
     return files
 
 
@@ -70,7 +62,17 @@ def split_name(text: str) -> tuple[str, str]:
     return (name.strip(), value) if names_a_value or os.sep not in name else ("", text)
 
 
-def read_array(path: Path) -> np.ndarray:
+def read_batch(path: Path, preparation: Callable[[], photographs.Preparation]) -> np.ndarray:
+    if path.suffix.lower() not in photographs.SUFFIXES:
+        return _read_array(path)
+    prepare = preparation()
+    try:
+        return prepare(path.read_bytes())[None]
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _read_array(path: Path) -> np.ndarray:
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
     if path.stat().st_size == 0:

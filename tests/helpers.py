@@ -13,9 +13,9 @@ import pytest
 from mxnet.gluon import nn
 
 import subgraph_ext
-from subgraph_ext.api import regions
-from subgraph_ext.checking.errors import TOLERANCE, largest_error
+from subgraph_ext.accuracy import TOLERANCE, largest_error
 from subgraph_ext.host import runtime
+from subgraph_ext.partition import regions
 from subgraph_ext.tools.zoo import random_weight
 
 ROOT = Path(__file__).resolve().parents[1]

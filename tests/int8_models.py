@@ -5,8 +5,8 @@ from dataclasses import replace
 import mxnet as mx
 import numpy as np
 
+from subgraph_ext.accuracy import signal_to_noise
 from subgraph_ext.api.model import as_model
-from subgraph_ext.checking.errors import signal_to_noise
 from subgraph_ext.host import runtime
 from subgraph_ext.onednn import precision
 

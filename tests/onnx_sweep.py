@@ -17,10 +17,11 @@ from pathlib import Path
 from mxnet_onnx import export_by_mxnet
 
 import subgraph_ext
-from subgraph_ext.api import regions
-from subgraph_ext.checking.errors import relative_error
+from subgraph_ext.accuracy import relative_error
+from subgraph_ext.backend import owner_name
 from subgraph_ext.checking.verdict import judge_outputs, plain_answer
 from subgraph_ext.host import runtime
+from subgraph_ext.partition import regions
 from subgraph_ext.tools import rivals
 
 sys.path.insert(0, str(Path(__file__).parent))
@@ -66,7 +67,7 @@ def survey(name, folder):
     error = max(each.get("error", float("inf")) for each in checks)
     graph = runtime.to_graph(model.optimized(NAME, {})[0].symbol)
     count, left = (
-        sum(map(bool, map(regions.backend_of, regions.walk(graph)))),
+        sum(map(bool, map(owner_name, regions.walk(graph)))),
         list(regions.left(graph)),
     )
     expected = plain_answer(model)

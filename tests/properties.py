@@ -10,8 +10,8 @@ import mxnet as mx
 import numpy as np
 
 import subgraph_ext
+from subgraph_ext.accuracy import largest_error
 from subgraph_ext.checking import reference
-from subgraph_ext.checking.errors import largest_error
 from subgraph_ext.host import runtime
 from subgraph_ext.testing.random_graphs import verdict_on
 

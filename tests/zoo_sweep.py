@@ -21,12 +21,13 @@ from unittest import mock
 import mxnet as mx
 import numpy as np
 
-from subgraph_ext.api import regions
+from subgraph_ext.accuracy import TOLERANCE, largest_error
 from subgraph_ext.api.model import as_model
-from subgraph_ext.checking.errors import TOLERANCE, largest_error
+from subgraph_ext.backend import owner_name
 from subgraph_ext.checking.reference import evaluate
 from subgraph_ext.checking.verdict import judge
 from subgraph_ext.host import runtime
+from subgraph_ext.partition import regions
 from subgraph_ext.tools.zoo import random_weight
 
 
@@ -228,7 +229,7 @@ def survey(name):
     }
     return Row(
         inputs="\N{MULTIPLICATION SIGN}".join(map(str, model.samples[model.inputs[0]].shape)),
-        regions=sum(bool(regions.backend_of(node)) for node in regions.walk(graph)),
+        regions=sum(bool(owner_name(node)) for node in regions.walk(graph)),
         left=[f"`{node.op}`: {reasons.get(node.name)}" for node in regions.left(graph)],
         is_right=verdict.ok and verdict.is_finite,
         answer=", ".join([f"{verdict.error:.0e}", *filter(notes.get, notes)]),

@@ -9,23 +9,23 @@ import mxnet as mx
 import numpy as np
 
 from ..host import inference, runtime, signatures
+from ..host.gluon import internals
 from ..serving.arrays import nearest_in_mxnet
 from ..serving.sparse import Csr
+from ..signature.arguments import mapped
 from .sparse import as_csr_ndarray
 
 
 def as_array(value: Any, keeps_float64: bool = False) -> Any:
-    """An NDArray of the kind that Gluon expects. Lists keep their nesting, and None stays."""
-    if isinstance(value, (list, tuple)):
-        return [as_array(each, keeps_float64) for each in value]
+    """An NDArray of the kind that Gluon expects."""
     if isinstance(value, (np.ndarray, np.generic)):
         dtype = "float64" if keeps_float64 and _is_double(value) else nearest_in_mxnet(value.dtype)
         value = np.array(value, dtype, copy=False, ndmin=0 if mx.is_np_shape() else 1)
     elif hasattr(value, "tocsr"):
         value = as_csr_ndarray(Csr(value))
-    elif not (value is None or isinstance(value, mx.nd.NDArray)):
+    elif not isinstance(value, mx.nd.NDArray):
         raise TypeError(f"a sample input must be an array, not {type(value).__name__}")
-    return value if value is None else runtime.to_ndarray(value)
+    return runtime.to_ndarray(value)
 
 
 def _is_double(value: Any) -> bool:
@@ -48,8 +48,8 @@ def as_arguments(block: Any, samples: Any) -> list[Any]:
     """A block's samples. NumPy's float64 stays where its graph, or else its weights, are so."""
     dtypes = [each.dtype for each in block.collect_params().values()]
     by_weights, is_double = any(each in ("float64", np.float64) for each in dtypes), []
-    if block._cached_graph:
-        variables, symbol = block._cached_graph
+    if traced := internals.graph_of(block):
+        variables, symbol = traced
         saved, declared = signatures.read(symbol), variable_dtypes(symbol, {}) or {}
         declared.update(
             {e.name: e.dtype for e in (saved.inputs if saved else ()) if e.dtype is not None}
@@ -57,13 +57,7 @@ def as_arguments(block: Any, samples: Any) -> list[Any]:
         known = [declared.get(each.name) for each in variables]
         is_double = [by_weights if each is None else each == np.float64 for each in known]
     answers = iter(is_double)
-
-    def converted(value: Any) -> Any:
-        if isinstance(value, (list, tuple)):
-            return [converted(each) for each in value]
-        return None if value is None else as_array(value, next(answers, by_weights))
-
-    return converted(samples)
+    return mapped(lambda each: as_array(each, next(answers, by_weights)), samples)
 
 
 def variable_dtypes(symbol: Any, arrays: Mapping[str, Any]) -> dict[str, Any] | None:

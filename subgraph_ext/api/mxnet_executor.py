@@ -22,7 +22,7 @@ from ..serving.native_executor import NativeExecutor, UnknownSymbol
 from ..serving.sparse import Csr
 from ..signature import Input, Signature
 from . import mxnet_thread, regions
-from .dtypes import as_array, variable_dtypes
+from .dtypes import as_arguments, variable_dtypes
 from .integers import is_exact_in
 from .model import Model, as_model
 from .saved import read_model
@@ -33,8 +33,8 @@ T = TypeVar("T")
 
 class MxnetExecutor:
     def __init__(self, model: Model) -> None:
-        self._model, self._variables = model, model.symbol.list_inputs()
-        self.input_names = [name for name in model.inputs if name in self._variables]
+        self._model, used = model, model.symbol.list_inputs()
+        self.input_names = [name for name in model.inputs if name in used]
         self.output_names = model.symbol.list_outputs()
         saved = signatures.read(model.symbol)
         self.signature = (saved and saved.of_graph(self.input_names)) or Signature(
@@ -72,10 +72,9 @@ class MxnetExecutor:
         return mxnet_thread.call(call)
 
     def run(self, arrays: Sequence[np.ndarray], out: Any) -> list[np.ndarray]:
-        if any(isinstance(each, Csr) for each in arrays):
-            return delivered(self._in_mxnet(self._forward, arrays), out)
-        outputs = self._region(arrays) if self._region else self._in_mxnet(self._forward, arrays)
-        return delivered(outputs, out)
+        if self._region and not any(isinstance(each, Csr) for each in arrays):
+            return delivered(self._region(arrays), out)
+        return delivered(self._in_mxnet(self._forward, arrays), out)
 
     def _as_ndarray(self, name: str, value: Any) -> Any:
         if not isinstance(value, Csr):
@@ -91,10 +90,9 @@ class MxnetExecutor:
         model = self._model
         self._caller = self._caller or Caller(model.symbol, model.params, model.flags)
         with mx.autograd.pause():
-            given = map(self._as_ndarray, self.input_names, inputs)
-            arrays = {**self._model.params, **dict(zip(self.input_names, given))}
-            results = self._caller(*(arrays[name] for name in self._variables))
-            return [each.asnumpy() for each in runtime.as_list(results)]
+            given = dict(zip(self.input_names, map(self._as_ndarray, self.input_names, inputs)))
+            results = self._caller.call([given[name] for name in self._caller.input_names])
+            return [each.asnumpy() for each in results]
 
     def output_types(self, inputs: Sequence[tuple[Any, Any]]) -> Sequence[tuple[Any, Any]]:
         known = {name: (array.shape, array.dtype) for name, array in self._model.params.items()}
@@ -132,7 +130,7 @@ def optimized(
     """The native executor takes the result if it can."""
     model = as_model(source, samples, params, inputs, outputs)
     if isinstance(source, mx.gluon.HybridBlock):
-        comparing.require_convertible(source, as_array(samples))
+        comparing.require_convertible(source, as_arguments(source, samples))
     model = model.optimized(backend, options)[0]
     if model.refusal:
         notices.warn(model.refusal)

@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..backend import Executable, owner_name, owner_of
+from ..backend import Executable, owner_of
 from ..graph import Graph, Node
 from ..host import runtime
 from ..host.python_operators.direct import PythonRegion
 from ..native import PYTHON_OPERATOR
-from ..partition.regions import compiled_by, frozen_params, left, members, walk
-
-__all__ = ["compiled_by", "frozen_params", "left", "members", "walk"]
-
-backend_of = owner_name
+from ..partition.regions import members, walk
 
 
 def stated_tolerance(graph: Graph) -> float | None:

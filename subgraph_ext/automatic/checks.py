@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from ..accuracy import TOLERANCE, largest_error
 from ..api.model import Model
 from ..checking import nans, reference
-from ..checking.errors import TOLERANCE, largest_error
 from ..checking.verdict import allowed_error, answer, judge
 from ..host import inference, runtime
 from ..host.compiling import measuring

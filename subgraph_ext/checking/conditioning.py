@@ -8,9 +8,9 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from ..accuracy import largest_value
 from ..api.model import Model
 from ..graph import Node
-from .errors import largest_value
 from .reference import Operator, evaluate
 
 _ROUNDING = 1e-6  # what a float32 operator may lose, with its sums in any order

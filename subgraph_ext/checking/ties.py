@@ -13,12 +13,12 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from ..accuracy import deviation
 from ..api.model import Model
 from ..graph import Node, Ref
 from ..host import runtime
 from ..host.deciding import ON_PLACES, decides
 from . import reference
-from .errors import deviation
 
 _HUGE = 1e3
 

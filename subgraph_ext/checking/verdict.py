@@ -8,11 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..api.model import Model
-from ..api.regions import stated_tolerance
-from ..host import runtime
-from . import reference, ties
-from .errors import (
+from ..accuracy import (
     TOLERANCE,
     agreement,
     deviation,
@@ -22,6 +18,10 @@ from .errors import (
     relative_error,
     signal_to_noise,
 )
+from ..api.model import Model
+from ..api.regions import stated_tolerance
+from ..host import runtime
+from . import reference, ties
 
 
 @dataclass

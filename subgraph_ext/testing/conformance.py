@@ -9,9 +9,9 @@ from unittest import SkipTest
 
 import numpy as np
 
+from ..accuracy import TOLERANCE, largest_error
 from ..api.model import Model, as_model
 from ..backend import PROPERTY_SUFFIX, Backend, owner_name, register
-from ..checking.errors import TOLERANCE, largest_error
 from ..checking.verdict import allowed_error, answer, plain_answer
 from ..host import runtime
 from ..partition import regions

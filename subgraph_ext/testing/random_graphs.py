@@ -11,9 +11,9 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from ..accuracy import TOLERANCE
 from ..api.model import Model
 from ..checking.conditioning import is_ill_conditioned
-from ..checking.errors import TOLERANCE
 from ..checking.reference import model_of
 from ..checking.verdict import allowed_error, judge_outputs
 from ..graph import Node, Ref

@@ -23,8 +23,8 @@ from unittest import mock
 import numpy as np
 
 from .. import native
+from ..accuracy import TOLERANCE, largest_error
 from ..api.model import Model, as_model
-from ..checking.errors import TOLERANCE, largest_error
 from ..host.inference import last_line
 from ..options import parse_pairs
 from . import rivals

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..accuracy import TOLERANCE
 from ..api.model import Model, as_model
 from ..api.optimize import DEFAULT_BACKEND
 from ..api.outputs import Choice
 from ..backend import owner_name
 from ..checking import nans, reference
-from ..checking.errors import TOLERANCE
 from ..checking.verdict import Verdict, allowed_error, judge
 from ..graph import Graph, Node
 from ..host import runtime

@@ -12,7 +12,7 @@ from helpers import ops_left
 from networks import random_network
 from serving.cases import save_case, save_cases
 
-from subgraph_ext.checking.errors import TOLERANCE, largest_error
+from subgraph_ext.accuracy import TOLERANCE, largest_error
 from subgraph_ext.testing.builder import Builder
 
 

@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 
-from subgraph_ext.checking.errors import TOLERANCE, largest_error
+from subgraph_ext.accuracy import TOLERANCE, largest_error
 from subgraph_ext.tools import zoo
 
 from . import speed, worker

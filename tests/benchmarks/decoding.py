@@ -19,9 +19,9 @@ import mxnet as mx
 import numpy as np
 
 import subgraph_ext
-from subgraph_ext.api import regions
-from subgraph_ext.checking.errors import TOLERANCE, largest_error
+from subgraph_ext.accuracy import TOLERANCE, largest_error
 from subgraph_ext.host import runtime
+from subgraph_ext.partition import regions
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.tools.zoo import random_weight
 

@@ -10,7 +10,7 @@ import argparse
 import mxnet as mx
 
 from subgraph_ext import Predictor
-from subgraph_ext.checking.errors import largest_error
+from subgraph_ext.accuracy import largest_error
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.recurrent_recipes import parameters, state_shapes
 

@@ -17,8 +17,8 @@ from mxnet_onnx import export_by_mxnet
 from onnxruntime import quantization
 
 from subgraph_ext import Predictor, native
+from subgraph_ext.accuracy import largest_error
 from subgraph_ext.api.model import as_model
-from subgraph_ext.checking.errors import largest_error
 from subgraph_ext.tools import rivals, zoo
 
 from . import language

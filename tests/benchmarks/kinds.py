@@ -14,8 +14,8 @@ from pathlib import Path
 from mxnet_onnx import export_by_mxnet
 
 import subgraph_ext
+from subgraph_ext.accuracy import TOLERANCE, largest_error
 from subgraph_ext.api.model import as_model
-from subgraph_ext.checking.errors import TOLERANCE, largest_error
 from subgraph_ext.tools import rivals, zoo
 
 from . import kinds_of_models

@@ -12,8 +12,8 @@ from pathlib import Path
 from mxnet_onnx import export_by_mxnet
 
 from subgraph_ext import Predictor
+from subgraph_ext.accuracy import TOLERANCE, largest_error
 from subgraph_ext.api.model import as_model
-from subgraph_ext.checking.errors import TOLERANCE, largest_error
 from subgraph_ext.tools import rivals, zoo
 
 from .int8 import THREADS, with_open_sizes

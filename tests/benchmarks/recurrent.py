@@ -10,7 +10,7 @@ from pathlib import Path
 
 import subgraph_ext
 from subgraph_ext import native
-from subgraph_ext.checking.errors import TOLERANCE, largest_error
+from subgraph_ext.accuracy import TOLERANCE, largest_error
 from subgraph_ext.tools import rivals
 
 from . import language

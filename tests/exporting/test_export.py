@@ -13,7 +13,7 @@ from onnx_plugin import NAME, onnx, onnxruntime
 
 import subgraph_ext
 from subgraph_ext import export_onnx
-from subgraph_ext.checking.errors import signal_to_noise
+from subgraph_ext.accuracy import signal_to_noise
 from subgraph_ext.exporting import chains, protos
 from subgraph_ext.exporting.writer import FORMS
 from subgraph_ext.ir.kinds import KINDS, Softmax

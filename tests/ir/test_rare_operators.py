@@ -9,8 +9,8 @@ from helpers import ops_left
 from mxnet.base import _LIB
 
 from subgraph_ext import Graph, Node, Ref
+from subgraph_ext.accuracy import TOLERANCE, largest_error
 from subgraph_ext.api.model import as_model
-from subgraph_ext.checking.errors import TOLERANCE, largest_error
 from subgraph_ext.host import runtime
 from subgraph_ext.ir.left import why_left
 from subgraph_ext.ir.lowering import OPERATORS

@@ -9,8 +9,8 @@ from helpers import ROOT, assert_close, python, sample
 from int8_models import layers, precisions, with_samples
 
 import subgraph_ext
+from subgraph_ext.accuracy import largest_error
 from subgraph_ext.api.model import as_model
-from subgraph_ext.checking.errors import largest_error
 from subgraph_ext.host import runtime
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.recurrent_recipes import parameters, state_shapes

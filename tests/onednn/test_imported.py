@@ -10,8 +10,8 @@ from int8_models import decibels, fused_by_mxnet, layers, precisions, quantized_
 from reach import plan_steps
 
 import subgraph_ext
+from subgraph_ext.accuracy import signal_to_noise
 from subgraph_ext.api.model import as_model
-from subgraph_ext.checking.errors import signal_to_noise
 from subgraph_ext.host import runtime
 from subgraph_ext.testing.builder import Builder
 

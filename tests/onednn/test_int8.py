@@ -15,8 +15,8 @@ from reach import INT8_KINDS, plan_steps
 
 import subgraph_ext
 from subgraph_ext import native
+from subgraph_ext.accuracy import largest_error, signal_to_noise
 from subgraph_ext.api.model import as_model
-from subgraph_ext.checking.errors import largest_error, signal_to_noise
 from subgraph_ext.host import runtime
 from subgraph_ext.onednn import measuring
 from subgraph_ext.testing.builder import Builder, left_to_mxnet
@@ -452,7 +452,7 @@ def test_a_saved_model_is_small_and_runs_on_any_cpu_at_any_size(tmp_path):
         python(
             """
             import numpy as np
-            from subgraph_ext.checking.errors import signal_to_noise
+            from subgraph_ext.accuracy import signal_to_noise
             from subgraph_ext.serving.predictor import Predictor
             x, *wanted = np.load("case.npz").values()
             assert min(map(signal_to_noise, Predictor("q")(x), wanted)) > 45

@@ -8,7 +8,7 @@ import pytest
 from helpers import sample
 from int8_models import decibels, in_int8, layers, precisions, with_samples
 
-from subgraph_ext.checking.errors import largest_error, signal_to_noise
+from subgraph_ext.accuracy import largest_error, signal_to_noise
 from subgraph_ext.host import runtime
 from subgraph_ext.testing.builder import Builder, left_to_mxnet
 from subgraph_ext.testing.recurrent_recipes import parameters, state_shapes

@@ -11,8 +11,9 @@ from helpers import assert_close, ops, ops_left, sample, small_net, symbol_of
 
 import subgraph_ext
 from subgraph_ext import Backend, Compiled, Node, Option, Pattern, Refusal, Selector, Strategy
-from subgraph_ext.api import regions
+from subgraph_ext.backend import owner_name
 from subgraph_ext.host import runtime
+from subgraph_ext.partition import regions
 from subgraph_ext.testing import Conformance
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.random_graphs import assert_right, random_model
@@ -61,9 +62,7 @@ def striped():
 
 def members(model):
     nodes = regions.walk(runtime.to_graph(model.symbol))
-    return [
-        [each.op for each in regions.members(node)] for node in nodes if regions.backend_of(node)
-    ]
+    return [[each.op for each in regions.members(node)] for node in nodes if owner_name(node)]
 
 
 def optimized(model, name, **options):

@@ -14,6 +14,7 @@ from subgraph_ext import Predictor
 from subgraph_ext.api.dtypes import as_array
 from subgraph_ext.host import runtime
 from subgraph_ext.signature import sizes
+from subgraph_ext.signature.arguments import mapped
 from subgraph_ext.testing.builder import Builder, left_to_mxnet
 
 S = mx.sym
@@ -22,7 +23,7 @@ either = pytest.mark.parametrize("end", ENDS.values(), ids=ENDS)
 
 
 def exported(block, folder, *samples):
-    block(*as_array(samples, keeps_float64=True))
+    block(*mapped(lambda each: as_array(each, keeps_float64=True), samples))
     block.export(str(folder / "model"))
     return folder / "model"
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import subgraph_ext
-from subgraph_ext.checking.errors import is_as_exact
+from subgraph_ext.accuracy import is_as_exact
 from subgraph_ext.host import runtime
 from subgraph_ext.testing.builder import Builder
 

@@ -5,8 +5,8 @@ import pytest
 from helpers import small_net
 
 import subgraph_ext
+from subgraph_ext.accuracy import agreement, signal_to_noise
 from subgraph_ext.api.model import as_model
-from subgraph_ext.checking.errors import agreement, signal_to_noise
 from subgraph_ext.testing import assert_matches
 from subgraph_ext.testing.random_graphs import assert_right
 

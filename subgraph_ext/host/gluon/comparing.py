@@ -9,12 +9,12 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from ...accuracy import TOLERANCE, largest_error
 from ...signature.arguments import leaves, mapped
 from .. import blocks, runtime, samplers
 from ..blocks import Runnable
 from . import entries, internals
 
-_TOLERANCE = 1e-4
 _OTHER_RESULTS = "other results"
 
 
@@ -120,8 +120,4 @@ def _suspect(block: Any) -> str | None:
 def first_difference(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> str | None:
     if [(each.shape, each.dtype) for each in actual] != [(e.shape, e.dtype) for e in expected]:
         return "other shapes or dtypes"
-    for ours, theirs in zip(actual, expected):
-        scale = np.abs(theirs[np.isfinite(theirs)].astype(float)).max(initial=0)
-        if not np.allclose(ours, theirs, rtol=0, atol=_TOLERANCE * scale, equal_nan=True):
-            return _OTHER_RESULTS
-    return None
+    return _OTHER_RESULTS if actual and largest_error(actual, expected) > TOLERANCE else None

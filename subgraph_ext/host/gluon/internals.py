@@ -25,6 +25,7 @@ is_hybridized = operator.attrgetter("_active")
 has_operator_hook = operator.attrgetter("_callback")
 chosen_backend = operator.attrgetter("_backend")  # by hybridize(backend=...), until it is applied
 cached_op = operator.attrgetter("_cached_op")  # None until the graph is built
+graph_of = operator.attrgetter("_cached_graph")  # its inputs and its symbol; empty until traced
 _arrays_of = operator.attrgetter("_data")
 
 

@@ -20,8 +20,9 @@ from ..host.compiling.symbols import Optimized, has_passes, optimize_symbol
 from ..host.libraries import names
 from ..host.weights import changes
 from .costs import GraphCosts
-from .report import NO_COVERAGE, Coverage
+from .report import coverage_of
 from .request import Request
+from .summary import Coverage
 
 _OPERATOR = re.compile(r'"op": "(?!null")([^"]*)",\s*"name": "[^"]*"')
 _lock = threading.RLock()
@@ -40,7 +41,7 @@ class Compilation:
     weights: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # their shapes
     frozen: Mapping[str, str] = field(default_factory=dict)  # digests of the weights that it took
     source: Any = None  # the symbol that was compiled
-    coverage: Coverage = NO_COVERAGE
+    coverage: Coverage = field(default_factory=Coverage)
     replacements: int = 0  # how often other weights have led to a new one
     checks: int = 0
     has_warned: bool = False
@@ -126,7 +127,7 @@ class History:
             )
         weights = {name: arrays[name].shape for name in result.params}
         frozen = changes.digests({name: arrays[name] for name in taken})
-        result.calibration, coverage = None, Coverage.of(result.graph, result.reasons)
+        result.calibration, coverage = None, coverage_of(result.graph, result.reasons)
         return Compilation(result, "", weights, frozen, symbol, coverage)
 
 

@@ -16,7 +16,7 @@ import mxnet as mx
 
 from ..graph.serial import collector_paused
 from ..host import bridge, inference, runtime
-from .report import Coverage
+from .summary import Coverage
 
 # What MXNet spends on each, and the share of that which a region saves.
 _OPERATOR, _ELEMENT, _PRODUCT = (12, 0.8), (7e-4, 0.7), (2e-5, 0.3)
@@ -126,7 +126,7 @@ class Account:
     def start(self, coverage: Coverage, weights: Iterable[Any]) -> None:
         """Regions take over."""
         self._weigh(weights)
-        self._share, self._regions = coverage.share, coverage.regions
+        self._share, self._regions = coverage.taken / (coverage.nodes or 1), coverage.regions
         self.balance, self._work = self._most_balance, 0
 
     def ran_in_mxnet(self, work: Work) -> None:

@@ -131,5 +131,5 @@ def count_call(block: Any, state: blocks.State | None, is_training: bool) -> Non
     else:
         if not record.optimized:
             record.note("it was optimized already, so the variables did not touch it")
-            record.describe(report.Coverage.of(runtime.to_graph(state.current.symbol), {}))
+            record.describe(report.coverage_of(runtime.to_graph(state.current.symbol), {}))
         record.ran_compiled()

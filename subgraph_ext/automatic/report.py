@@ -5,23 +5,22 @@ from __future__ import annotations
 import atexit
 import contextlib
 import hashlib
-import json
 import logging
 import os
+import pickle
 import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from .. import settings
 from ..backend import owner_name
 from ..graph import Graph
 from ..host.gluon import internals
 from ..partition.regions import left, members, walk
-from .summary import SLOWEST_RATE, summary
+from .summary import SLOWEST_RATE, Coverage, Figures, summary
 
 TRAINING = "training"
 _MOST_RECORDS, _SAVE_SECONDS = 1000, 0.25
@@ -29,48 +28,14 @@ _MOST_RECORDS, _SAVE_SECONDS = 1000, 0.25
 log = logging.getLogger("subgraph_ext")
 
 
-class Coverage(NamedTuple):
-    regions: int
-    taken: int  # nodes
-    left: Sequence[tuple[str, str, int]]  # operator, reason, count
-
-    @classmethod
-    def of(cls, graph: Graph, reasons: Mapping[str, str]) -> Coverage:
-        sizes = [len(members(node)) for node in walk(graph) if owner_name(node)]
-        causes = Counter((node.op, reasons.get(node.name, "")) for node in left(graph))
-        return cls(len(sizes), sum(sizes), [(*key, count) for key, count in causes.most_common()])
-
-    @property
-    def is_whole(self) -> bool:
-        return self.regions == 1 and not self.left
-
-    @property
-    def share(self) -> float:
-        return self.taken / (self.taken + sum(count for *_, count in self.left) or 1)
+def coverage_of(graph: Graph, reasons: Mapping[str, str]) -> Coverage:
+    sizes = [len(members(node)) for node in walk(graph) if owner_name(node)]
+    causes = Counter((node.op, reasons.get(node.name, "")) for node in left(graph))
+    return Coverage(len(sizes), sum(sizes), [(*key, count) for key, count in causes.most_common()])
 
 
-NO_COVERAGE = Coverage(0, 0, ())
-
-
-@dataclass
-class Record:
-    """Models of one structure share one. JSON can hold its members."""
-
-    model: str
-    key: str
-    optimized: int = 0  # calls
-    fallbacks: dict[str, int] = field(default_factory=dict)  # MXNet's calls, by reason
-    coverage: Coverage = NO_COVERAGE
-    notes: list[str] = field(default_factory=list)
-    compile_seconds: float = 0
-    call_seconds: float = 0  # of the optimized calls
-    work: float = 0  # of those, as costs.py counts it
-    unfused_work: float = 0  # of the calls that MXNet ran without the fusion that it would use
-    own_rate: float = 0  # the backend's seconds for a unit of work, when last waited for
-    mxnet_rate: float | None = None  # and MXNet's, if it was timed
-    error: float | None = None  # the largest that a check found
-    is_wrong: bool = False
-    speed_up: float | None = None
+class Record(Figures):
+    """Keeps the figures, and logs what is news."""
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
@@ -108,7 +73,7 @@ class Record:
     def describe(self, coverage: Coverage) -> None:
         if coverage != self.coverage:
             self.coverage = coverage
-            counts = *coverage[:2], sum(count for *_, count in coverage.left)
+            counts = coverage.regions, coverage.taken, coverage.nodes - coverage.taken
             log.info("%s: regions: %d, holding %d nodes; left to MXNet: %d", self.model, *counts)
 
     def note(self, text: str, level: int = logging.INFO) -> None:
@@ -157,14 +122,10 @@ class _Process:
         self.overlapped_seconds += seconds
         self.queued -= seconds
 
-    def contents(self, is_final: bool) -> dict[str, Any]:
-        every = [{**vars(each), "fallbacks": dict(each.fallbacks)} for each in [*records.values()]]
-        return {
-            "is_final": is_final,
-            "overhead_seconds": self.overhead_seconds,
-            "overlapped_seconds": self.overlapped_seconds,
-            "records": every,
-        }
+    def contents(self, is_final: bool) -> tuple[list[Figures], float, float]:
+        """What `summary` takes."""
+        every = [Figures(**{**vars(each), "is_final": is_final}) for each in [*records.values()]]
+        return every, self.overhead_seconds, self.overlapped_seconds
 
     def save(self, is_news: bool, is_final: bool = False) -> None:
         # With hundreds of models, each new one is no longer worth a file of all of them.
@@ -175,9 +136,9 @@ class _Process:
         with self._lock:
             path = os.path.join(self.folder, self._name)
             try:
-                with open(path + ".draft", "w") as file:
-                    file.write(json.dumps(self.contents(is_final)))
-                os.replace(path + ".draft", path + ".json")
+                with open(path + ".draft", "wb") as file:
+                    pickle.dump(self.contents(is_final), file)
+                os.replace(path + ".draft", path + ".pickle")
             except OSError as error:  # it may outlive the command, whose folder is then gone
                 log.debug("cannot save the report: %s", error)
             self._due = time.monotonic() + _SAVE_SECONDS
@@ -193,7 +154,7 @@ class _Stderr(logging.StreamHandler):
 def _count_afresh() -> None:
     _Process.__init__(_process)
     for record in records.values():  # dispatchers hold them
-        vars(record).update(vars(Record(record.model, record.key, coverage=record.coverage)))
+        vars(record).update(vars(Record(record.model, record.key, record.coverage)))
 
 
 _process = _Process()
@@ -230,4 +191,4 @@ def start(start_seconds: float) -> None:
     handler.setFormatter(logging.Formatter("subgraph_ext: %(message)s"))
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    atexit.register(lambda: log.info("%s", summary([_process.contents(is_final=True)])))
+    atexit.register(lambda: log.info("%s", summary(*_process.contents(is_final=True))))

@@ -7,6 +7,7 @@ import contextlib
 import contextvars
 import ctypes
 import functools
+import gc
 import operator
 import os
 import random
@@ -27,6 +28,11 @@ from ..host.gluon import internals
 _LIBRARIES = {"mxnet", "numpy", "subgraph_ext", "logging", "warnings", "typing", "abc"}
 _SCALARS = (bool, int, float, complex, str, bytes, type(None))
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+# The garbage collector can list all that these hold.
+_HOLDERS = (
+    list, tuple, set, frozenset, deque, functools.partial,
+    types.CellType, types.MethodType, staticmethod, classmethod,
+)  # fmt: skip
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 _MOST_ITEMS = 1 << 20
 _MISSING = object()
@@ -174,19 +180,13 @@ def _readers(value: Any) -> Iterator[Reader]:
         )
     elif isinstance(value, (dict, types.MappingProxyType)):
         yield lambda: [*value, *value.values()]
-    elif isinstance(value, (list, tuple, set, frozenset, deque)):
-        yield lambda: [*value]
     elif isinstance(value, (bytearray, array.array, ctypes.Array, ctypes._SimpleCData)):
         yield lambda: [bytes(value)]
     elif isinstance(value, types.FunctionType):
         if not _is_settable(value.__globals__):
             return
         if value.__closure__ or value.__defaults__:
-            yield lambda: [value.__defaults__, *map(_content, value.__closure__ or ())]
-    elif isinstance(value, (types.MethodType, staticmethod, classmethod)):
-        yield lambda: [value.__func__, getattr(value, "__self__", None)]
-    elif isinstance(value, functools.partial):
-        yield lambda: [value.func, value.args, value.keywords]
+            yield lambda: [value.__defaults__, value.__closure__]
     elif isinstance(value, weakref.ref):
         yield lambda: [value()]
     elif isinstance(value, contextvars.ContextVar):
@@ -194,29 +194,17 @@ def _readers(value: Any) -> Iterator[Reader]:
     elif isinstance(value, threading.local):
         yield lambda: [*vars(value), *vars(value).values()]
         return
-    if _is_library(type(value).__module__):
+    if _is_library(type(value).__module__) and not isinstance(value, _HOLDERS):
         return
     # Not vars(), which some configurations answer through their own __getattr__.
     with contextlib.suppress(AttributeError):
         space = object.__getattribute__(value, "__dict__")
         if type(space) is dict and (space or not isinstance(value, types.FunctionType)):
             yield lambda: [*space, *space.values()]
-    slots = [
-        member
-        for kind in type(value).__mro__
-        for member in (vars(kind).values() if "__slots__" in vars(kind) else ())
-        if isinstance(member, types.MemberDescriptorType)
-    ]
-    if slots:
-        yield lambda: [_content(slot, value) for slot in slots]
-
-
-def _content(place: Any, owner: Any = None) -> Any:
-    """Of a closure's cell, or of an object's slot. Either may be empty."""
-    try:
-        return place.cell_contents if owner is None else place.__get__(owner)
-    except (ValueError, AttributeError):
-        return _MISSING
+    if isinstance(value, _HOLDERS) or any(
+        vars(each).get("__slots__") for each in type(value).__mro__
+    ):
+        yield lambda: gc.get_referents(value)
 
 
 def _is_same(a: Any, b: Any) -> bool:

@@ -5,7 +5,6 @@ The script waits for whatever is imported before it starts, so the rest is impor
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import signal
@@ -35,6 +34,7 @@ def run(arguments: Namespace) -> int:
             interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
             terminate = signal.signal(signal.SIGTERM, lambda *_: script.terminate())
             try:
+                import pickle
                 from pathlib import Path
 
                 from ..automatic.summary import NOT_HYBRIDIZED, summary
@@ -43,17 +43,18 @@ def run(arguments: Namespace) -> int:
             finally:
                 signal.signal(signal.SIGINT, interrupt)
                 signal.signal(signal.SIGTERM, terminate)
-        processes = [json.loads(path.read_text()) for path in sorted(Path(folder).glob("*.json"))]
-    report = summary(processes, launch_seconds)
-    text = (
-        str(report) if processes else "the script did not import MXNet, or did so without our hook"
-    )
-    if any(
-        NOT_HYBRIDIZED in each["fallbacks"] and not each["optimized"] for each in report["models"]
-    ):
+        processes = [
+            pickle.loads(path.read_bytes()) for path in sorted(Path(folder).glob("*.pickle"))
+        ]
+    text, records = "the script did not import MXNet, or did so without our hook", []
+    if processes:
+        figures, overheads, overlaps = zip(*processes)
+        records = [each for some in figures for each in some]
+        text = summary(records, launch_seconds + sum(overheads), sum(overlaps))
+    if any(NOT_HYBRIDIZED in each.fallbacks and not each.optimized for each in records):
         text += "\n\n--hybridize hybridizes the blocks that allow it"
     print(f"\nsubgraph-ext: {text}", file=sys.stderr)
-    return (128 - status if status < 0 else status) or int(not report["ok"])
+    return (128 - status if status < 0 else status) or int(any(each.is_wrong for each in records))
 
 
 def _variables(arguments: Namespace) -> dict[str, str]:

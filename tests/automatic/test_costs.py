@@ -143,13 +143,8 @@ def test_changing_weights_go_back_at_the_same_call_and_return_once_they_rest(mon
 def told(overhead_seconds=0.0, overlapped_seconds=0.0, **given):
     """Of ten calls that took half a second, and two seconds in MXNet."""
     timings = {"work": 1e6, "call_seconds": 0.5, "own_rate": 5e-7, "mxnet_rate": 2e-6, **given}
-    process = {
-        "is_final": True,
-        "overhead_seconds": overhead_seconds,
-        "overlapped_seconds": overlapped_seconds,
-        "records": [vars(report.Record("Net", "", 10, **timings))],
-    }
-    return str(summary([process])).splitlines()[-1]
+    record = report.Record("Net", "", optimized=10, **timings)
+    return summary([record], overhead_seconds, overlapped_seconds).splitlines()[-1]
 
 
 def test_the_report_says_what_was_gained_or_lost():
@@ -172,6 +167,14 @@ def test_the_report_says_what_was_gained_or_lost():
 )
 def test_the_report_claims_no_gain_that_it_cannot_show(doubt):
     assert "too unsure" in told(**doubt)
+
+
+def test_the_report_adds_up_copies_and_sums_up_the_least_models():
+    records = [report.Record("Net", f"{key}", optimized=key) for key in [*range(1, 31), 30]]
+    records[-1].is_final = False
+    rows = [line.split() for line in summary(records, 0, 0).splitlines()[3:-2]]
+    assert len(rows) == 20 and rows[0][:3] == ["Net", "#30", "60+"]
+    assert rows[-1][:3] == ["(11", "more)", "66"]
 
 
 @pytest.fixture

@@ -9,13 +9,16 @@ other programs on the same cores do not count.
 import argparse
 import contextlib
 import http.client
+import itertools
 import json
 import os
-import shutil
+import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -144,30 +147,54 @@ def serve(folder, scratch, tiny):
 
 
 def soak(folder, scratch, tiny):
-    """Every tenth request is bad, and the files are replaced after each tenth of them."""
+    """Every tenth request is bad. Meanwhile two models replace each other, and some copies are cut."""
     from subgraph_ext.testing.builder import Builder
 
-    b = Builder()
-    files = b.model(b.dense(b.input((1, 8)), 8)).optimized("onednn_ext", {})[0].save(scratch / "m")
-    weights = Predictor(files[0])(np.eye(9, 8))
-    calls, sizes = 10 if tiny else 1250, []
+    versions, weights = [], []
+    for b in map(Builder, (0, 1)):
+        model = b.model(b.dense(b.input((1, 8)), 8)).optimized("onednn_ext", {})[0]
+        files = model.save(scratch / "m")
+        versions.append([Path(each).read_bytes() for each in files])
+        weights.append(Predictor(files[0])(np.eye(9, 8)))
+    versions.append([versions[0][0], versions[0][1][:-20]])
+    bias, matrix = np.array(weights)[:, 8:], np.array(weights)[:, :8]
+    calls, sizes, done, answered = 10 if tiny else 1250, [], threading.Event(), Counter()
+
+    def replace_files():
+        for contents in itertools.cycle(versions):
+            for path, content in zip(files, contents):
+                Path(path).write_bytes(content)
+            if done.wait(1.2):
+                return
 
     def client(connection, seed):
-        for index, x in enumerate(np.random.default_rng(seed).random((calls, 1, 8), np.float32)):
-            status, answer = infer(connection, "m", "x0", x if index % 10 else x[:, :5])
-            assert status == (200 if index % 10 else 400)
-            expected = x @ (weights[:8] - weights[8]) + weights[8]
-            assert status == 400 or np.abs(answer - expected).max() < 1e-4, "another's answer"
+        for index, x in enumerate(np.random.default_rng().random((calls, 1, 8), np.float32)):
+            if index % 10 == 0:
+                bad = [("m", "x0", x[:, :5]), ("m", "y", x), ("m", "x0", np.float64(x))]
+                assert infer(connection, *bad[index % 3])[0] == 400
+                continue
+            status, answer = infer(connection, "m", "x0", x)
+            errors = np.abs(answer - (x @ (matrix - bias) + bias)).max((1, 2))
+            assert status == 200 and errors.min() < 1e-4, "another's answer"
+            answered[errors.argmin()] += 1
 
-    with serving(files[0], "--max-batch", "8") as (address, pid):
-        for _ in range(10):
-            os.replace(shutil.copy(files[1], scratch / "next"), files[1])
-            with_eight_clients(address, client)
-            sizes.append(f"{usage(pid)[1]:.1f}")
+    with serving(files[0], "--max-batch", "8") as (address, pid), ThreadPoolExecutor() as pool:
+        writer = pool.submit(replace_files)
+        try:
+            for _ in range(10):
+                with_eight_clients(address, client)
+                sizes.append(f"{usage(pid)[1]:.1f}")
+        finally:
+            done.set()
+        writer.result()
         with contextlib.closing(http.client.HTTPConnection(address)) as connection:
             connection.request("GET", "/metrics")
-            loads = connection.getresponse().read().decode().split('outcome="ok"} ')[1].split()[0]
-    print(f"{80 * calls} requests and {loads} loads; MB after each tenth: {' '.join(sizes)}")
+            metrics = connection.getresponse().read().decode()
+    loads = dict(re.findall(r'loads_total.*outcome="(\w+)"} (\d+)', metrics))
+    print(
+        f"{80 * calls} requests, of which the two models answered {[*answered.values()]}; loads: "
+        f"{loads}; MB after each tenth: {' '.join(sizes)}"
+    )
 
 
 def main():

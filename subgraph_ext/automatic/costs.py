@@ -22,6 +22,7 @@ from .summary import Coverage
 _OPERATOR, _ELEMENT, _PRODUCT = (12, 0.8), (7e-4, 0.7), (2e-5, 0.3)
 _SLOW_ELEMENT = 6  # times as much, for the operators that are not its fast ones
 _FAST = re.compile("conv|fully|dot|batchnorm|relu|pool|add|plus|sub|mul|reshape|flatten|dropout")
+_REDUCING = re.compile("sum|mean|max|min|norm|topk|sort|nms")  # they read more than they write
 _HEAVY = re.compile("conv|fully|dot|matmul|rnn|foreach")
 _NEW_CONVOLUTION = 500  # MXNet generates its code for each new shape
 # What we spend.
@@ -152,7 +153,7 @@ class Account:
 
 class _Counts(NamedTuple):
     operators: int
-    elements: int  # that operators write
+    elements: int  # that operators go through
     products: int
     convolutions: int
 
@@ -180,13 +181,13 @@ def _count(symbol: Any, arrays: Mapping[str, Any]) -> _Counts:
             continue
         operators += 1
         result, attrs = shape_of(node), node.get("attrs", {})
+        first, *others = [shape_of(nodes[edge[0]]) for edge in node["inputs"]] or [(1,)]
         weight = 1 if _FAST.search(op) or attrs.get("act_type") == "relu" else _SLOW_ELEMENT
-        elements += (
-            math.prod(result) * weight * (int(attrs["num_outputs"]) if op == "slicechannel" else 1)
-        )
+        written = math.prod(result) * (int(attrs["num_outputs"]) if op == "slicechannel" else 1)
+        read = math.prod(first) if _REDUCING.search(op) else 0
+        elements += max(written, read) * weight
         if not _HEAVY.search(op):
             continue
-        first, *others = [shape_of(nodes[edge[0]]) for edge in node["inputs"]] or [(1,)]
         if op in ("rnn", "_foreach"):
             steps = first[0] * sum(len(body["nodes"]) for body in node.get("subgraphs", ()))
             operators += steps or 2 * first[0]

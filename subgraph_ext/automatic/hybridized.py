@@ -8,6 +8,7 @@ from typing import Any
 import mxnet as mx
 
 from ..host import blocks, bridge, runtime
+from ..host.calling.invoking import Invoker
 from ..host.gluon import internals
 from . import report, request
 from .compilations import history_of
@@ -29,8 +30,7 @@ class _Route:
         self._op = internals.cached_op(block)
         self._held = internals.HeldArrays(self._graph.params.values())
         self._places = {name: at for name, at in self._graph.order if at is not None}
-        self.dispatchers: dict[bytes, Dispatcher] = {}  # by the inputs' kind
-        self.is_running = False  # whether the backend answered last
+        self.kinds: dict[bytes, tuple[Dispatcher, Invoker]] = {}  # of the inputs
 
     def is_current(self, block: Any) -> bool:
         return (
@@ -39,7 +39,7 @@ class _Route:
             and self._held.are_current()
         )
 
-    def add_dispatcher(self, block: Any, arrays: list[Any], kind: bytes) -> bool:
+    def add_kind(self, block: Any, arrays: list[Any], kind: bytes) -> bool:
         """False unless all arrays are on one device. Gluon's own errors explain that best."""
         try:
             weights = {name: param.data() for name, param in self._graph.params.items()}
@@ -49,36 +49,47 @@ class _Route:
         if len(set(map(runtime.device_of, read))) > 1:
             return False
         flags, inputs = internals.flags_of(block), list(self._places)
-        dispatcher = self.dispatchers[kind] = Dispatcher(
-            self._graph.symbol, self._history, self.request, self.record, flags, weights, inputs
+        symbol, order = self._graph.symbol, self._graph.order
+        dispatcher = Dispatcher(
+            symbol, self._history, self.request, self.record, flags, weights, inputs
         )
         dispatcher.seconds_as_written = internals.attachments(block).get(AS_WRITTEN, {})
         dispatcher.account.earlier_calls = len(dispatcher.seconds_as_written)
+        places = [place for place, (_, at) in enumerate(order) if at is not None]
+        self.kinds[kind] = (
+            dispatcher,
+            Invoker([weights.get(name) for name, _ in order], places, symbol),
+        )
         return True
 
-    def call(self, block: Any, arrays: list[Any], signature: bytes, fallback: Any) -> Any:
-        dispatcher = self.dispatchers[bridge.kind(signature)]
+    def call(self, block: Any, arrays: list[Any], signature: bytes, in_gluon: Any = None) -> Any:
+        """Without `in_gluon`, MXNet's calls go straight to the block's CachedOp."""
+        dispatcher, invoker = self.kinds[bridge.kind(signature)]
         named = {name: arrays[at] for name, at in self._places.items()}
         regroup = functools.partial(internals.regroup, block)
+
+        def in_cached_op() -> Any:
+            inputs = [arrays[at] for _, at in self._graph.order if at is not None]
+            return regroup(invoker.invoke(self._op, invoker.gather(inputs), inputs))
+
         try:
-            results = dispatcher.call(named, fallback, regroup, signature)
+            return dispatcher.call(named, in_gluon or in_cached_op, regroup, signature)
         except mx.MXNetError:
             # After an error, a CachedOp hides the cause until a call succeeds, and those are ours.
             if not internals.chosen_backend(block):
                 internals.forget_cached_op(block)
             raise
-        self.is_running = dispatcher.caller is not None
-        return results
 
 
 def call_graph(original: Any, block: Any, *args: Any) -> Any:
     attachments = internals.attachments(block)
     route = attachments.get(_Route)
-    route = route if route and route.is_current(block) else None
+    trains = is_training()
+    route = route if route and (trains or route.is_current(block)) else None
     asked = route.request if route else request.current(draws=AS_WRITTEN in attachments)
     if asked is None:
         return original(block, *args)
-    if is_training():
+    if trains:
         why = TRAINING
     elif internals.has_operator_hook(block):
         why = "it has an operator hook"
@@ -87,7 +98,7 @@ def call_graph(original: Any, block: Any, *args: Any) -> Any:
     else:
         route = attachments[_Route] = route or _Route(block, asked)
         kind = bridge.kind(signature := bridge.signature_of(arrays))
-        if kind in route.dispatchers or route.add_dispatcher(block, arrays, kind):
+        if kind in route.kinds or route.add_kind(block, arrays, kind):
             return route.call(block, arrays, signature, functools.partial(original, block, *args))
         why = "its arrays are not on one device"
     results = original(block, *args)
@@ -97,24 +108,18 @@ def call_graph(original: Any, block: Any, *args: Any) -> Any:
 
 def forward_block(original: Any, block: Any, *args: Any, **kwargs: Any) -> Any:
     """1.9 looks its arguments over for longer than a small model runs. Arrays like some that have
-    passed before go straight to the backend."""
+    passed before skip that, which also pays for our own time where MXNet answers."""
     route: Any = internals.is_hybridized(block) and internals.attachments(block).get(_Route)
     if (
         route
-        and route.is_running
         and not (kwargs or is_training() or internals.has_operator_hook(block))
         and route.is_current(block)
         and (arrays := internals.flat_arrays(block, args))
         and all(isinstance(each, mx.nd.NDArray) for each in arrays)
-        and bridge.kind(signature := bridge.signature_of(arrays)) in route.dispatchers
+        and bridge.kind(signature := bridge.signature_of(arrays)) in route.kinds
     ):
-        return route.call(block, arrays, signature, lambda: _in_mxnet(original, block, args))
+        return route.call(block, arrays, signature)
     return original(block, *args, **kwargs)
-
-
-def _in_mxnet(forward: Any, block: Any, args: Any) -> Any:
-    with request.suspended():
-        return forward(block, *args)
 
 
 def is_training() -> bool:

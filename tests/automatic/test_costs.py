@@ -123,6 +123,14 @@ def test_a_model_that_is_too_small_goes_back_to_mxnet(records, monkeypatch):
     assert ran[0] and not ran[-1] and [*next(iter(records)).fallbacks] == ["it is faster there"]
 
 
+def test_a_model_that_reads_much_and_writes_little_stays_with_the_backend(monkeypatch):
+    monkeypatch.setattr(costs, "_TOLERATED_LOSS", 100)
+    x = mx.sym.var("x")
+    best = mx.sym.topk(mx.sym.dot(mx.sym.topk(x, ret_typ="value"), mx.sym.ones((1, 1))))
+    executor = bind(best, {"x": sample(1, 20_000)}, grad_req="null")
+    assert all(takers(executor, np.zeros((1, 1), "f"), 50))
+
+
 def test_changing_weights_go_back_at_the_same_call_and_return_once_they_rest(monkeypatch):
     monkeypatch.setattr(costs, "_TOLERATED_LOSS", 0)
     monkeypatch.setattr(costs, "_RETRY_FACTOR", 2)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from helpers import assert_close, bind, native_calls, numpy_of, only_v1, ops, python, small_net
 
-from subgraph_ext.automatic import hybridized
+from subgraph_ext.automatic import costs, hybridized
 from subgraph_ext.host import runtime
 from subgraph_ext.host.calling.caller import Caller
 from subgraph_ext.host.patches import table
@@ -192,8 +192,19 @@ def test_an_input_on_another_device_fares_as_in_mxnet(device, monkeypatch):
     assert [outcome(), outcome()] == [expected] * 2 and native_calls() == before + 2
 
 
+def test_mxnets_calls_take_the_short_way_too(records, when_it_pays, monkeypatch):
+    table.install_hooks(forward_block=hybridized.forward_block)
+    monkeypatch.setattr(costs, "ORDINARY_NODES", 0)
+    net, x = small_net()
+    expected, before = net(x), native_calls()
+    net.hybridize()
+    assert_close([net(x), net(x)], [expected] * 2)
+    net.initialize(mx.init.Zero(), force_reinit=True)
+    assert not net(x).asnumpy().any() and not net(x).asnumpy().any() and native_calls() == before
+
+
 def test_a_graph_that_passes_an_input_through_needs_no_cached_op(classic, monkeypatch):
-    a, b = mx.sym.var("a"), mx.sym.var("b")
+    a, b = (mx.sym.var(name, dtype="float32") for name in "ab")
     block = mx.gluon.SymbolBlock([b, mx.sym.dot(a, a), a], [a, b])
 
     def run():

@@ -70,6 +70,11 @@ class Preparation:
         with reserved(file.bytes_to_decode + 3 * math.prod(resized) + 15 * math.prod(kept)):
             return self.of_pixels(file.pixels(in_colour=self.channels == 3))
 
+    def made_up(self) -> np.ndarray:
+        """A batch of one."""
+        pixels = np.random.default_rng(0).integers(0, 256, (224, 224, self.channels))
+        return self.of_pixels(pixels.astype(np.uint8))[None]
+
     def of_pixels(self, pixels: np.ndarray) -> np.ndarray:
         """From OpenCV's: grey, or blue, green and red."""
         pixels = self._cropped(

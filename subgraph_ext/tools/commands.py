@@ -123,7 +123,7 @@ def _report(arguments: Namespace) -> Report:
         return doctor.doctor()
     check.require_tolerance(arguments.tolerance)
     source = None if arguments.model.startswith(_ZOO) else Path(arguments.model)
-    read = FileReader(source, photograph_flags(arguments), arguments.input)
+    read = FileReader(source, photograph_flags(arguments), arguments.input, arguments.params)
     options: dict[str, Any] = parse_pairs(arguments.option)
     paths = [*arguments.calibration, *filter(None, [options.pop("calibration", None)])]
     if paths:

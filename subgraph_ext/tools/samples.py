@@ -14,7 +14,7 @@ import mxnet as mx
 import numpy as np
 
 from ..api.dtypes import as_array, variable_dtypes
-from ..api.model import Model
+from ..api.model import Model, as_model
 from ..api.saved import read_symbol
 from ..deploy import photographs
 from ..host import signatures
@@ -23,12 +23,21 @@ from ..serving.arrays import converted
 from ..serving.paths import find_symbol
 from ..signature import Signature
 
+# Colour or grey, with the channels first or, as GluonCV exports its models, last.
+_IMAGE_LAYOUTS = ((1, 3, 0, 0), (1, 0, 0, 3), (1, 1, 0, 0), (1, 0, 0, 1))
+
 
 class FileReader:
     """Reads a file as a batch. A photograph is prepared as `flags` say, or else as `model` saved."""
 
-    def __init__(self, model: Path | None, flags: Mapping[str, Any], inputs: Sequence[str]) -> None:
-        self._model, self._flags = model, flags
+    def __init__(
+        self,
+        model: Path | None,
+        flags: Mapping[str, Any],
+        inputs: Sequence[str],
+        params: Any = None,
+    ) -> None:
+        self._model, self._flags, self._params = model, flags, params
         shapes = [text for _, text in map(split_name, inputs) if SHAPE.fullmatch(text.strip())]
         self._sample = _sizes(shapes[0]) if shapes else None
 
@@ -43,15 +52,24 @@ class FileReader:
 
     @functools.cached_property
     def _prepare(self) -> photographs.Preparation:
-        saved = next((each.sample for each in self._saved.used), None)
-        return photographs.Preparation(self.settings, self._sample or saved)
+        sample = self._sample or next((each.sample for each in self._saved.used), None)
+        if sample is None and self._model:
+            sample = next(filter(self._takes, _IMAGE_LAYOUTS), None)
+        return photographs.Preparation(self.settings, sample)
+
+    def _takes(self, layout: Sequence[int]) -> bool:
+        try:
+            sample = photographs.Preparation(self.settings, layout).made_up()
+            as_model(self._model, [sample], self._params).graph()
+        except ValueError:
+            return False
+        return True
 
     def __call__(self, path: Path) -> np.ndarray:
         return read_batch(path, lambda: self._prepare)
 
     def made_up_photograph(self) -> np.ndarray:
-        pixels = np.random.default_rng(0).integers(0, 256, (224, 224, self._prepare.channels))
-        return self._prepare.of_pixels(pixels.astype(np.uint8))[None]
+        return self._prepare.made_up()
 
 
 def _sizes(text: str) -> list[int]:

@@ -15,6 +15,7 @@ from subgraph_ext.api.model import as_model
 from subgraph_ext.automatic import options
 from subgraph_ext.deploy import decoding
 from subgraph_ext.deploy.photographs import Preparation, names_in
+from subgraph_ext.testing.builder import Builder
 from subgraph_ext.tools.cli import main
 
 
@@ -156,3 +157,14 @@ def test_a_scripts_options_calibrate_on_photographs(photos):
     for more, cause in [("", "add the options resize"), ("crop=big", "'crop' cannot be 'big'")]:
         with pytest.raises(ValueError, match=cause):
             options.parse("onednn_ext", f"{text} {more}")
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 16, 3), (1, 1, 16, 16)])
+def test_the_models_shapes_show_where_the_channels_go(tmp_path, classic, shape):
+    b = Builder()
+    x = b.input(shape)
+    b.model(b.conv(mx.sym.transpose(x, (0, 3, 1, 2)) if shape[3] == 3 else x, 4)).save(
+        tmp_path / "m"
+    )
+    assert main(["optimize", str(tmp_path / "m"), str(tmp_path / "fast"), "--crop", "16"]) == 0
+    assert Predictor(tmp_path / "fast")._described().inputs[0].sample == shape

@@ -73,7 +73,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return run(parsed, Predictor)
     except (OSError, ValueError, TypeError, RuntimeError, MemoryError) as error:
-        print(f"{parser.prog}: error: {error}", file=sys.stderr)
+        hint = "; compile it with `subgraph-ext optimize`" * isinstance(error, ImportError)
+        print(f"{parser.prog}: error: {error}{hint}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

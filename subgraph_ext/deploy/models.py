@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 
 from ..serving.paths import find_files
 from ..serving.predictor import Predictor
-from .photographs import Preparation
+from .photographs import Preparation, preparation_for
 
 
 def version_of(*paths: Path) -> list[int]:
@@ -50,9 +51,10 @@ class Model:
             raise ValueError(f"the model's inputs are {names}, and {source} can fill only one")
         return self.inputs[0].name
 
+    @functools.cached_property
     def preparation(self) -> Preparation:
         self.only_input("a photograph")
-        return Preparation(self._photographs, self.inputs[0].sample)
+        return preparation_for(self._photographs, self.inputs[0].sample, self.predictor)
 
     def made_up_batch(self, items: int | None = None) -> dict[str, np.ndarray] | None:
         """Like the samples, if it has any. The values differ also as indices and as lengths."""

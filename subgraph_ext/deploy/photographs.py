@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ import numpy as np
 from .decoding import ImageFile, require_few_pixels, reserved
 
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")  # fmt: skip
+# Colour or grey, with the channels first or, as GluonCV exports its models, last.
+_LAYOUTS = ((1, 3, 0, 0), (1, 0, 0, 3), (1, 1, 0, 0), (1, 0, 0, 1))
 
 
 def names_in(folder: Path) -> list[str]:
@@ -106,6 +109,17 @@ class Preparation:
         rows, columns = max(int(rows), 1), max(int(columns), 1)
         part = pixels[(height - rows) // 2 :, (width - columns) // 2 :][:rows, :columns]
         return _scaled(part, wanted, is_cubic=True)
+
+
+def preparation_for(
+    settings: Mapping[str, Any], sample: Sequence[int] | None, attempt: Callable[[Any], Any]
+) -> Preparation:
+    """Without a sample, the first layout for which `attempt` raises no error on a batch."""
+    for layout in () if sample else _LAYOUTS:
+        with contextlib.suppress(ValueError, RuntimeError):
+            attempt((candidate := Preparation(settings, layout)).made_up())
+            return candidate
+    return Preparation(settings, sample)
 
 
 def _scaled(pixels: np.ndarray, shape: tuple[int, ...], is_cubic: bool) -> np.ndarray:

@@ -23,9 +23,6 @@ from ..serving.arrays import converted
 from ..serving.paths import find_symbol
 from ..signature import Signature
 
-# Colour or grey, with the channels first or, as GluonCV exports its models, last.
-_IMAGE_LAYOUTS = ((1, 3, 0, 0), (1, 0, 0, 3), (1, 1, 0, 0), (1, 0, 0, 1))
-
 
 class FileReader:
     """Reads a file as a batch. A photograph is prepared as `flags` say, or else as `model` saved."""
@@ -53,17 +50,11 @@ class FileReader:
     @functools.cached_property
     def _prepare(self) -> photographs.Preparation:
         sample = self._sample or next((each.sample for each in self._saved.used), None)
-        if sample is None and self._model:
-            sample = next(filter(self._takes, _IMAGE_LAYOUTS), None)
-        return photographs.Preparation(self.settings, sample)
+        return photographs.preparation_for(self.settings, sample, self._try)
 
-    def _takes(self, layout: Sequence[int]) -> bool:
-        try:
-            sample = photographs.Preparation(self.settings, layout).made_up()
+    def _try(self, sample: np.ndarray) -> None:
+        if self._model:
             as_model(self._model, [sample], self._params).graph()
-        except ValueError:
-            return False
-        return True
 
     def __call__(self, path: Path) -> np.ndarray:
         return read_batch(path, lambda: self._prepare)

@@ -14,6 +14,7 @@ from subgraph_ext import Predictor
 from subgraph_ext.api.model import as_model
 from subgraph_ext.automatic import options
 from subgraph_ext.deploy import decoding
+from subgraph_ext.deploy.models import Model
 from subgraph_ext.deploy.photographs import Preparation, names_in
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.tools.cli import main
@@ -168,3 +169,4 @@ def test_the_models_shapes_show_where_the_channels_go(tmp_path, classic, shape):
     )
     assert main(["optimize", str(tmp_path / "m"), str(tmp_path / "fast"), "--crop", "16"]) == 0
     assert Predictor(tmp_path / "fast")._described().inputs[0].sample == shape
+    assert Model(Predictor(tmp_path / "m"), {"crop": [16]}).preparation.made_up().shape == shape

@@ -169,7 +169,7 @@ def test_photographs_in_a_folder_and_in_a_record_file(score, models, photos):
         writer.write(mx.recordio.pack(header, Path("photos", name).read_bytes()))
     writer.close()
     assert "record 2 (id 1)" in score("photo", "in.rec", "rec.npz", status=1)
-    items = [model.preparation()((photos / name).read_bytes()) for name in names_in(photos)]
+    items = [model.preparation((photos / name).read_bytes()) for name in names_in(photos)]
     for output, ids in (("out.npz", names), ("rec.npz", list(range(7)))):
         with np.load(output) as archive:
             assert archive["id"].tolist() == ids

@@ -137,7 +137,7 @@ def test_sagemakers_bodies(server, models, photos):
     model = Model(Predictor(models / "photo"), {})
     for name, kind in (("grey.Jpg", "image/jpeg"), ("clear.PNG", "image/png")):
         content = (photos / name).read_bytes()
-        scores = model.predictor(model.preparation()(content)[None])
+        scores = model.predictor(model.preparation(content)[None])
         assert_close(np.float32(json.loads(invoke("photo", kind, content))), scores)
     assert server("/ping")[0] == 200
     assert b'subgraph_ext_requests_total{model="photo",status="200"} 2.0' in server("/metrics")[1]

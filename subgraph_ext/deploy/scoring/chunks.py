@@ -22,7 +22,7 @@ class Scored(NamedTuple):
 class Scorer:
     def __init__(self, model: Model, has_photographs: bool) -> None:
         self.model, self.batch = model, 1
-        self._prepare = model.preparation() if has_photographs else None
+        self._prepare = model.preparation if has_photographs else None
         first = model.inputs[0].shape
         self.fixed_batch = first[0] if first else None  # of a model that takes no other
 

@@ -38,8 +38,7 @@ class Invocation:
         elif kind == _NPY:
             self.arrays = {model.only_input("a .npy file"): _of_npy(body)}
         elif kind.startswith(_PHOTOGRAPHS):
-            prepare = model.preparation()
-            self.arrays = {model.inputs[0].name: prepare(body)[None]}
+            self.arrays = {model.inputs[0].name: model.preparation(body)[None]}
         else:
             known = f"{_JSON}, {_CSV}, {_NPY}, image/jpeg, image/png"
             raise ValueError(f"Content-Type must be one of {known}, not '{kind}'")

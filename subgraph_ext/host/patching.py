@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+
+from . import runtime
 
 Wrapper = Callable[..., Any]  # given the original, and then the original's arguments
 
@@ -28,10 +28,7 @@ class Patch(NamedTuple):
 _by_need: defaultdict[str, list[Patch]] = defaultdict(list)
 _needs: Counter[str] = Counter()
 _originals: dict[tuple[Any, str], Any] = {}
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+_lock = runtime.fork_safe_lock()
 # What MXNet's classes inherit from `object`, on some versions of Python without a method.
 _OPTIONAL = ("__getstate__", "__setstate__")
 

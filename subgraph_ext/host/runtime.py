@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -200,3 +202,12 @@ def finished(outputs: Any) -> Any:
 def unprefixed(key: str) -> str:
     """Params files put "arg:" or "aux:" before each name."""
     return re.sub("^(arg|aux):", "", key)
+
+
+def fork_safe_lock() -> Any:
+    """A fork waits for it, so the child never finds it held."""
+    lock = threading.RLock()
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+    return lock

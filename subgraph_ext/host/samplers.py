@@ -6,15 +6,14 @@ import re
 
 from ..graph import Graph, Node
 
-# Also searched for in a symbol's JSON, to spare most graphs a walk.
-MARK = re.compile(
-    'random|sample|shuffle|"always"|_npx_\\w*poisson|_npi_(bernoulli|choice|exponential|gamma|gumbel'
+_SAMPLER = re.compile(
+    "random|sample|shuffle|_npx_\\w*poisson|_npi_(bernoulli|choice|exponential|gamma|gumbel"
     "|laplace|logistic|multinomial|normal|pareto|powerd|rayleigh|uniform|weibull)"
 )
 
 
 def draws(node: Node) -> bool:
-    is_sampler = bool(MARK.search(node.op)) and "_pdf_" not in node.op
+    is_sampler = bool(_SAMPLER.search(node.op)) and "_pdf_" not in node.op
     return is_sampler or node.attrs.get("mode") == "always"
 
 

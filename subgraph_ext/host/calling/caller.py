@@ -7,8 +7,8 @@ import ctypes
 import functools
 import math
 import operator
-from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import mxnet as mx
@@ -54,6 +54,16 @@ class _Form:
         self.is_short = not any(node.subgraphs for node in graph.nodes)
         self.symbol: Any = None
         self.op: Any = None  # for any sizes
+
+
+@dataclass
+class _Sizes:
+    """What is known of the calls whose inputs have one signature."""
+
+    form: _Form
+    specs: Mapping[str, Spec]
+    calls: int = 0  # that reached MXNet's engine
+    static_op: Any = None
 
 
 class Caller:
@@ -105,9 +115,7 @@ class Caller:
         self._forget_signatures()
 
     def _forget_signatures(self) -> None:
-        self._form_of: dict[bytes, _Form] = {}
-        self._settled: dict[bytes, Any] = {}  # their CachedOps
-        self._calls: Counter[bytes] = Counter()
+        self._known: dict[bytes, _Sizes] = {}
         self._static_count, self._static_bytes = 0, 0.0
 
     def __getattr__(self, name: str) -> Any:
@@ -126,19 +134,19 @@ class Caller:
         """`inputs` are the arrays of `input_names`. An output may be written to its array in `out`,
         and is then that array."""
         signature = bridge.signature(bridge.handles(inputs), len(inputs))
-        form = self._form_of.get(signature) or self._admit(signature)
+        sizes = self._known.get(signature) or self._admit(signature)
         handles = self._invoker.gather(inputs)
         if self._tracker:
             self._tracker.update_versions()
-        if form.lone and (outputs := self._invoker.run_here(form.lone, handles, out)):
+        if (lone := sizes.form.lone) and (outputs := self._invoker.run_here(lone, handles, out)):
             return outputs
         if not self._tracker:
-            return self._in_engine(form, signature, handles, inputs)
+            return self._in_engine(sizes, handles, inputs)
         # Writes raise versions only when their bulk ends, so ours must be a bulk apart.
         bulk = ctypes.c_int()
         _LIB.MXEngineSetBulkSize(0, ctypes.byref(bulk))
         try:
-            return self._in_engine(form, signature, handles, inputs)
+            return self._in_engine(sizes, handles, inputs)
         finally:
             if bulk.value:
                 _LIB.MXEngineSetBulkSize(bulk, ctypes.byref(bulk))
@@ -147,41 +155,38 @@ class Caller:
         """Whether a call raises for sizes that a region cannot take, as one in short form does.
         Any other region fails later, in the engine."""
         signature = bridge.signature(bridge.handles(inputs), len(inputs))
-        return (self._form_of.get(signature) or self._admit(signature)).is_short
+        return (self._known.get(signature) or self._admit(signature)).form.is_short
 
-    def _specs(self, signature: bytes) -> dict[str, Spec]:
-        return dict(zip(self.input_names, bridge.specs(signature)))
-
-    def _admit(self, signature: bytes) -> _Form:
-        specs = self._specs(signature)
+    def _admit(self, signature: bytes) -> _Sizes:
+        specs = dict(zip(self.input_names, bridge.specs(signature)))
         for name, traced in self._bound.traced_shapes.items():
             require_traced(name, specs[name].shape or (), traced)
         kind = tuple(map(forms.kind_of, specs.values()))
-        if len(self._form_of) == _MOST_SIGNATURES or len(self._forms) == _MOST_FORMS:
+        if len(self._known) == _MOST_SIGNATURES or len(self._forms) == _MOST_FORMS:
             self._forms.clear()
             self._forget_signatures()
         if (form := self._full if self._is_monitored else self._forms.get(kind)) is None:
             with collector_paused():
                 short = self._bound.shortened(specs)
             form = self._full if short is None else _Form(short, self._may_be_static)
-            if not _are_dense([*specs.values(), *self._bound.weight_specs.values()]):
+            if any(
+                each.stype != "default" for each in {**self._bound.weight_specs, **specs}.values()
+            ):
                 form.lone, form.may_be_static = None, False
             self._forms[kind] = form
-        self._form_of[signature] = form
-        return form
+        return self._known.setdefault(signature, _Sizes(form, specs))
 
     @functools.cached_property
     def _full(self) -> _Form:
         return _Form(self._bound.graph, self._may_be_static)
 
-    def _in_engine(self, form: _Form, signature: bytes, handles: Any, inputs: Sequence[Any]) -> Any:
-        if (op := self._settled.get(signature)) is None:
-            op = self._general_op(form)
-            self._calls[signature] += 1
-            if self._calls[signature] >= _CALLS_BEFORE_STATIC:
-                self._settled[signature] = op
-                if outputs := self._try_static(form, signature, handles, inputs):
-                    return outputs
+    def _in_engine(self, sizes: _Sizes, handles: Any, inputs: Sequence[Any]) -> Any:
+        op = sizes.static_op or self._general_op(sizes.form)
+        sizes.calls += 1
+        if sizes.calls == _CALLS_BEFORE_STATIC and (
+            outputs := self._try_static(sizes, handles, inputs)
+        ):
+            return outputs
         if type(op) is _ExecutorOp:
             rest = iter(inputs)
             return op(*(next(rest) if each is None else each for each in self._values))
@@ -197,10 +202,11 @@ class Caller:
                 form.op, form.may_be_static = _ExecutorOp(form.symbol), False
         return form.op
 
-    def _try_static(self, form: _Form, signature: bytes, handles: Any, inputs: Any) -> Any:
+    def _try_static(self, sizes: _Sizes, handles: Any, inputs: Any) -> Any:
+        form = sizes.form
         if self._is_monitored or not form.may_be_static or self._static_count == _MOST_STATIC:
             return None
-        size = _held_bytes(form.symbol, {**self._bound.weight_specs, **self._specs(signature)})
+        size = _held_bytes(form.symbol, {**self._bound.weight_specs, **sizes.specs})
         if self._static_bytes + size > _MOST_STATIC_BYTES:
             return None
         finished(inputs)  # an input's error is not the flags' fault
@@ -210,7 +216,7 @@ class Caller:
         except mx.MXNetError:  # some of MXNet's operators fail under them
             form.may_be_static = False
             return None
-        self._settled[signature] = op
+        sizes.static_op = op
         self._static_count += 1
         self._static_bytes += size
         return outputs
@@ -228,7 +234,3 @@ def _held_bytes(symbol: Any, given: Mapping[str, Spec]) -> float:
         for name, shape in zip(internals.list_outputs(), shapes)
         if name not in given
     )
-
-
-def _are_dense(specs: Iterable[Spec]) -> bool:
-    return all(each.stype == "default" for each in specs)

@@ -6,7 +6,6 @@ import ctypes
 import mmap
 import os
 import re
-import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from .. import runtime
 from ..python_operators import callbacks
 
 ABI = 11
-_lock = threading.Lock()
+_lock = runtime.fork_safe_lock()
 _shown_to_host: set[str] = set()
 
 

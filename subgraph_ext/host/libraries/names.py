@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -22,11 +21,8 @@ OWN_FUSION = "ONEDNN" if runtime.IS_V2 else "MKLDNN"
 _KEY = VARIABLE.encode()
 _getenv = ctypes.PyDLL(None).getenv  # keeps the interpreter's lock, as os.putenv does
 _getenv.restype = ctypes.c_char_p
-_masking = threading.RLock()
+_masking = runtime.fork_safe_lock()
 _behind_mask: list[str] = []
-os.register_at_fork(
-    before=_masking.acquire, after_in_parent=_masking.release, after_in_child=_masking.release
-)
 
 
 def split(text: str) -> list[str]:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import statistics
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from ctypes import byref
@@ -17,15 +15,12 @@ import numpy as np
 from ... import native
 from ...backend import Backend, owner_name
 from ...graph import Node, Spec, dumps, loads
-from .. import inference
+from .. import inference, runtime
 from . import operators
 
 Signature = tuple[tuple[tuple[int, ...], np.dtype], ...]
 
-_inferring = threading.Lock()
-os.register_at_fork(
-    before=_inferring.acquire, after_in_parent=_inferring.release, after_in_child=_inferring.release
-)
+_inferring = runtime.fork_safe_lock()
 
 
 class PythonRegion:

@@ -8,16 +8,14 @@ import re
 # A reason, and patterns for the names. The first that matches counts.
 REASONS = {
     "it serves only in training": """
-        _backward.* .*_backward.* .*_update.* .*_grad _grad_add _zeros_without_dtype
+        _backward.* .*_backward.* (?!_npx_index).*_update.* .*_grad _grad_add _zeros_without_dtype
         _NoGradient CTCLoss softmax_cross_entropy
         (multi_)?all_finite multi_lars multi_sum_sq reset_arrays _contrib_MultiBoxTarget
         _contrib_box_encode _contrib_bipartite_matching _contrib_hawkesll _contrib_calibrate_entropy
         _random_pdf_.* _sample_unique_zipfian _image_random_.* _image_adjust_lighting
     """,
-    "it is a sampler that models seldom hold": """
-        _random_(randint|binomial) _sample_binomial _shuffle _npi_(normal|uniform)_n
-        _npi_(bernoulli|choice|exponential|gamma|gumbel|laplace|logistic|multinomial|pareto|powerd)
-        _npi_(rayleigh|weibull)
+    "it draws from a binomial distribution, which neither the steps nor ONNX have": """
+        _(random|sample)_binomial _npi_multinomial
     """,
     "MXNet's inference rewrites the shapes of its inputs": "_npi_(d|h|column_)stack",
     "MXNet 2.0 does not save its attributes": "_npx_(foreach|cond|while_loop)",
@@ -30,7 +28,10 @@ REASONS = {
         _npi_(lstsq|solve|tensorinv|tensorsolve|matrix_rank.*)
     """,
     "it works on sparse arrays": """
-        _contrib_(dgl_.*|edge_id|getnnz|SparseEmbedding) _sparse_retain _scatter_(elemwise_div|.*_scalar)
+        _contrib_(dgl_.*|edge_id|getnnz) _sparse_retain _scatter_(elemwise_div|.*_scalar)
+    """,
+    "it reads a sparse table; `optimize` makes that dense, and respells the node": """
+        _square_sum _contrib_SparseEmbedding
     """,
     "MXNet runs it only on a GPU": "_contrib_(i?fft|count_sketch)",
     "it runs code that is no part of the graph": """
@@ -43,14 +44,11 @@ REASONS = {
     "it belongs to a scheme of quantization that has no form here": """
         _contrib_(intgemm_.*|quantize|quantize_asym|quantized_rnn)
     """,
-    "it is rare in models, and has no lowering yet": """
-        Pooling_v1 _contrib_(DeformablePSROIPooling|RROIAlign|allclose|index_array|quadratic)
-        _contrib_sldwin_atten_.* _histogram _image_resize _(un)?ravel_(multi_)?index im2col col2im
-        diag khatri_rao _linalg_(extract|make)trian _npx_index_add _npi?_(atleast_.d|diag.*|trace)
-        _npi_(average|blackman|hamming|hanning|r?copysign.*|cross|[dh]split|ediff1d|full)
-        _npi_(fmax|fmin|gcd|lcm|r?ldexp|r?bitwise_(left|right)_shift)(_scalar)?
-        _npi_(identity|indices|interp|kron|linspace|logspace|norm|percentile|polyval|repeats)
-        _npi_(rollaxis|rot90|tri|tril_indices)
+    "it inspects values, for a test or a plot": "_contrib_allclose _histogram",
+    "it is the example of MXNet's tutorial on writing an operator": "_contrib_quadratic",
+    "its result is always float64": "_npi_interp",
+    "it is number theory, or shifts by a tensor: no network does either, and no step": """
+        _npi_(gcd|lcm)(_scalar)? _npi_bitwise_(left|right)_shift _npi_rbitwise_.*_shift_scalar
     """,
 }
 

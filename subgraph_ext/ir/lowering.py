@@ -13,10 +13,11 @@ from typing import Any
 
 from ..backend import Refusal
 from ..graph import Node, Spec
-from .kinds import Cast, Fill, Kind, Map, Reshape, Transpose
+from .kinds import Arange, Cast, Fill, Kind, Map, Reshape, Transpose
 from .left import why_left
 from .quantized import is_quantized
 from .steps import FusedOp, Shared, Step
+from .terms import Term
 
 # Attributes that change nothing at inference on a CPU.
 _HARMLESS = {"cudnn_tune", "cudnn_off", "workspace", "num_args", "ctx", "momentum", "sparse_grad"}
@@ -38,6 +39,25 @@ class Lowering:
     @property
     def x(self) -> Step:
         return self.inputs[0]
+
+    @property
+    def terms(self) -> list[Term]:
+        """The inputs, for a formula."""
+        return [Term(self, each) for each in self.inputs]
+
+    def size_of(self, at: int, axis: int) -> int:
+        """As the samples have it. Only for a size that a model fixes, and the steps must check it."""
+        shape = self.node.inputs[at].shape
+        if shape is None or not -len(shape) <= axis < len(shape):
+            raise Refusal("the shape of an input is not known")
+        return int(shape[axis])
+
+    def made_dtype(self) -> str:
+        """That of an array which the node makes, by its attribute or MXNet's default."""
+        self.ignore("dtype")
+        if self.node.dtype is None:
+            raise Refusal("the dtype of its output is not known")
+        return str(self.node.dtype)
 
     def rank_of(self, at: int) -> int:
         """That of an input, as the samples have it."""
@@ -96,6 +116,12 @@ class Lowering:
         if step.nodes[-1:] != (self.node.name,):
             step.nodes += (self.node.name,)
         return step
+
+    def term(self, kind: Kind, *inputs: Term) -> Term:
+        return Term(self, self.step(kind, *(each.step for each in inputs)))
+
+    def arange(self, count: int) -> Term:
+        return self.term(Arange(0.0, 1.0, 1, shape=(count,)))
 
     def results(self, kind: Kind, *inputs: Step | None) -> list[Step]:
         """The results of a step that has several."""
@@ -191,7 +217,8 @@ def lower_node(node: Node, inputs: list[Step], known: Shared) -> list[Step]:
     result = entry.lower(lowering)
     if lowering.unread:
         raise Refusal(f"its attribute '{min(lowering.unread)}' is not supported")
-    outputs = [result] if isinstance(result, Step) else list(result)
+    results = [result] if isinstance(result, (Step, Term)) else result
+    outputs = [each.step if isinstance(each, Term) else each for each in results]
     if max(node.specs, default=0) >= len(outputs):
         raise Refusal("one of its extra outputs is used")
     return with_constant_shapes(node, outputs)

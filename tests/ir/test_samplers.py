@@ -1,7 +1,9 @@
 """Random numbers: their distributions, their independence, and their seeds."""
 
+import itertools
 import os
 import pickle
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import mxnet as mx
@@ -10,7 +12,8 @@ import pytest
 from helpers import ops_left
 
 import subgraph_ext
-from subgraph_ext import Predictor
+from subgraph_ext import Graph, Node, Predictor
+from subgraph_ext.host import runtime
 from subgraph_ext.testing.builder import Builder
 
 S = mx.sym
@@ -33,6 +36,11 @@ SAMPLERS = {
     "numbers": lambda p: S.broadcast_mul(p.reshape((3, 1)), S.random.gamma(2, 3, shape=(3, COUNT))),
     "like": lambda p: S.random.normal_like(S.tile(p.reshape((3, 1)), (1, COUNT)), loc=2, scale=3),
     "dropout": lambda p: S.Dropout(S.tile(p.reshape((3, 1)), (1, COUNT)), p=0.25, mode="always"),
+    "integers": lambda p: S.broadcast_add(
+        S.random.randint(-3, 10**9, shape=(3, COUNT)) % 1001
+        + S.random.randint(2, 5, shape=(3, COUNT)) * 999,
+        p.reshape((3, 1)).astype("int32"),
+    ),
     "loop": lambda p: S.contrib.foreach(
         lambda x, _: (S.broadcast_add(x, S.random.normal(shape=(1, COUNT))), []),
         p.reshape((3, 1, 1)),
@@ -75,21 +83,68 @@ def test_it_has_mxnets_distribution_in_onnx(name, tmp_path):
     assert_alike(session.run(None, {"x0": model.samples["x0"].asnumpy()})[0], model.run()[0])
 
 
-@pytest.mark.parametrize(("name", "mean"), [("normal", 2), ("uniform", 3)])
-def test_numpy_style_samplers(name, mean):
+SIZE = {"size": (3, COUNT)}
+# The attributes of each, and its inputs: a column of three, or four chances.
+NUMPY_SAMPLERS = [
+    *(
+        (name, {"loc": None, "scale": 2, **SIZE}, "p")
+        for name in ("normal", "gumbel", "logistic", "laplace")
+    ),
+    ("uniform", {"low": -1, "high": None, **SIZE}, "p"),
+    ("normal", {"loc": None, "scale": None}, "ww"),
+    ("normal", {"loc": 1, "scale": 2, **SIZE}, ""),
+    ("normal_n", {"loc": 1, "scale": None, "size": (3,)}, "r"),
+    ("gamma", {"shape": None, "scale": 2, **SIZE}, "p"),
+    *((name, {"scale": None, **SIZE}, "p") for name in ("exponential", "rayleigh")),
+    *((name, {"a": None, **SIZE}, "p") for name in ("pareto", "powerd", "weibull")),
+    ("bernoulli", {"prob": 0.3, "logit": None, "is_logit": False, "dtype": "int32", **SIZE}, ""),
+    ("bernoulli", {"prob": None, "logit": None, "is_logit": True, **SIZE}, "p"),
+    ("choice", {"a": 7, **SIZE}, ""),
+    ("choice", {"a": None, "weighted": True, **SIZE}, "cc"),
+]
+
+
+def numpy_model(op, attrs, inputs):
+    b = Builder()
+    values = {
+        "p": [[0.6], [1], [3]],
+        "c": [0.1, 0, 0.6, 0.3],
+        "r": np.ones(COUNT),
+        "w": np.ones((3, COUNT)),
+    }
+    names = [b.input(np.shape(values[key]), values[key]).name for key in inputs]
+    draw = runtime.to_symbol(Graph([Node(op, "draw", [Node("null", e) for e in names], attrs)]))
+    return b.model(S.broadcast_add(draw.astype("float32"), b.input((1,), [0])))
+
+
+@pytest.mark.parametrize(("name", "attrs", "inputs"), NUMPY_SAMPLERS)
+def test_numpy_style_samplers(name, attrs, inputs):
+    if not hasattr(S._internal, f"_npi_{name}") and not hasattr(S.np._internal, name):
+        pytest.skip("this MXNet lacks it")
     with mx.util.np_shape(True):
-        b = Builder()
-        first = b.input((COUNT,), np.full(COUNT, 2)).as_np_ndarray()
-        draw = getattr(S.np.random, name)
-        model = b.model(
-            *(y.as_nd_ndarray() + 0 for y in (draw(first, 4), draw(2, first * 2, size=(2, COUNT))))
-        )
+        model = numpy_model(f"_npi_{name}", attrs, inputs)
         optimized, reasons = model.optimized("onednn_ext", {"select": "all"})
         assert ops_left(optimized.symbol) == [], reasons
         mx.random.seed(0)
-        for ours, theirs in zip(optimized.run(), model.run()):
-            assert ours.shape == theirs.shape and abs(ours.mean() - mean) < 0.3
-            assert abs(ours.std() / theirs.std() - 1) < 0.1
+        assert_alike(optimized.run()[0], model.run()[0])
+
+
+def test_draws_without_replacement():
+    with mx.util.np_shape(True):
+        attrs = {"a": 4, "size": (3,), "replace": False, "weighted": True}
+        model = numpy_model("_npi_choice", attrs, "c")
+        predictor, arrays = Predictor(model, seed=0), [e.asnumpy() for e in model.samples.values()]
+    draws = np.array([predictor(*arrays) for _ in range(1000)])
+    assert (np.sort(draws) == [0, 2, 3]).all() and 0.54 < (draws[:, 0] == 2).mean() < 0.66
+
+
+def test_a_shuffle_takes_every_order_of_the_rows_equally_often():
+    b = Builder()
+    model = b.model(S.shuffle(b.input((3, 2), range(6))) + 0)
+    predictor = Predictor(model, seed=0, select="all")
+    orders = Counter(tuple(predictor(np.arange(6).reshape(3, 2)).ravel()) for _ in range(1200))
+    assert {order[1::2] for order in orders} == set(itertools.permutations((1, 3, 5)))
+    assert len(orders) == 6 and 140 < min(orders.values()) <= max(orders.values()) < 260
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
-// A copy of a tensor with some of its parts replaced. Of two updates to one place, the later wins.
+// A copy of a tensor with some of its parts replaced. Of two updates to one place, the later wins,
+// unless the step `adds` them all to what is there.
 #include <cstring>
 
 #include "steps/cast.h"
@@ -9,12 +10,18 @@ namespace {
 
 enum Input : size_t { kData, kIndices, kUpdates };
 
+struct Scatter {
+  bool adds;
+
+  void declare(Fields& field) { field("adds", adds); }
+};
+
 Dims from_axis(const Dims& dims, i64 axis) {
   return part(dims, axis, static_cast<i64>(dims.size()));
 }
 
 // Axis 0 of the indices runs over the data's first axes.
-Dims scatter_shape(const Step&, const Inputs& inputs) {
+Dims scatter_shape(const Step& step, const Inputs& inputs) {
   const Dims &data = inputs[kData], &indices = inputs[kIndices];
   require(!indices.empty() && indices[0] <= static_cast<i64>(data.size()), "the indices ", indices,
           " do not fit the data ", data);
@@ -23,6 +30,7 @@ Dims scatter_shape(const Step&, const Inputs& inputs) {
   require(inputs[kUpdates] == updates && inputs.dtype(kUpdates) == inputs.dtype(kData),
           "the updates ", inputs[kUpdates], " do not fit the data ", data, " at the indices ",
           indices);
+  require(!step.as<Scatter>().adds || inputs.dtype(kData) == kFloat32, "it adds only float32");
   return data;
 }
 
@@ -38,6 +46,7 @@ Tensor build_scatter(const Step& step, Builder& builder) {
   const i64 axes = indices.dims[0], count = elements(from_axis(indices.dims, 1)),
             bytes = elements(from_axis(data.dims, axes)) * data.element_bytes();
   const IndexReader read = index_reader(indices.type.dtype);
+  const bool adds = step.as<Scatter>().adds;
   builder.emit(Operation("scatter").reads(indices, updates, result).writes(result),
                [=](const Frame& frame, Range) {
                  for (i64 at = 0; at < count; ++at) {
@@ -49,15 +58,22 @@ Tensor build_scatter(const Step& step, Builder& builder) {
                              " is out of bounds for an axis of size ", size);
                      place = place * size + index;
                    }
-                   std::memcpy(frame.write<char>(result) + place * bytes,
-                               frame.read<char>(updates) + at * bytes, bytes);
+                   if (!adds) {
+                     std::memcpy(frame.write<char>(result) + place * bytes,
+                                 frame.read<char>(updates) + at * bytes, bytes);
+                     continue;
+                   }
+                   const i64 length = bytes / i64{sizeof(float)};
+                   float* sums = frame.write(result) + place * length;
+                   const float* terms = frame.read(updates) + at * length;
+                   for (i64 i = 0; i < length; ++i) sums[i] += terms[i];
                  }
                });
   return apply_ops(builder, result, step.post);
 }
 
-const Declared<> kScatter("scatter_nd", {"data:any indices:any updates:any", keeps_dtype},
-                          scatter_shape, build_scatter);
+const Declared<Scatter> kScatter("scatter_nd", {"data:any indices:any updates:any", keeps_dtype},
+                                 scatter_shape, build_scatter);
 
 }  // namespace
 }  // namespace sx

@@ -1,6 +1,6 @@
 """The ONNX form of each kind of step, a file for each family. Importing one registers its forms."""
 
-from . import (
+from . import (  # noqa: F401
     boxes,
     functions,
     indexing,
@@ -14,18 +14,3 @@ from . import (
     suppression,
     windows,
 )
-
-__all__ = [
-    "boxes",
-    "functions",
-    "indexing",
-    "int8",
-    "layers",
-    "loops",
-    "random",
-    "sampling",
-    "shapes",
-    "special",
-    "suppression",
-    "windows",
-]

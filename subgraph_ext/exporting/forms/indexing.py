@@ -88,7 +88,15 @@ def scatter_nd(
 ) -> Tensor:
     whole = indices.cast("int64")
     places = g.Where(whole < 0, 2**62, whole)  # an error, and not counted from the end
-    return g.ScatterND(x, places.transpose(*range(1, places.rank), 0), updates)
+    places = places.transpose(*range(1, places.rank), 0)
+    return g.ScatterND(x, places, updates, reduction="add" if kind.adds else None)
+
+
+@form(kinds.Diagonal)
+def diagonal(g: Writer, kind: kinds.Diagonal, x: Tensor) -> Tensor:
+    *stack, rows, cols = x.sizes
+    places = g.arange(g.smaller(rows, cols), "int64") * g.number(cols + 1, "int64")
+    return g.Gather(x.reshape(*stack, rows * cols), places, axis=-1)
 
 
 @form(kinds.OneHot)

@@ -61,10 +61,13 @@ class GatherNd(Moves):
     pass
 
 
+@dataclass(frozen=True)
 class ScatterNd(Moves):
     """The first input, with the third at the places that the second gives, as for `GatherNd`."""
 
     keeps_rank = True
+
+    adds: bool = False  # to what is there, in float32
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,10 @@ class Split(Moves):
         return self.parts if self.index is None else 1
 
 
+class Diagonal(Moves):
+    """Of the last two axes."""
+
+
 @dataclass(frozen=True)
 class SliceLike(Moves):
     axes: Integers = ()

@@ -1,9 +1,10 @@
 """MXNet's operators, a file for each family. Importing one registers its operators."""
 
-from . import (
+from . import (  # noqa: F401
     arithmetic,
     arrays,
     boxes,
+    diagonals,
     elementwise,
     fused,
     images,
@@ -16,32 +17,11 @@ from . import (
     pooling,
     random,
     recurrent,
+    region_sampling,
     sampling,
     shapes,
     sources,
     special,
     statistics,
+    windows,
 )
-
-__all__ = [
-    "arithmetic",
-    "arrays",
-    "boxes",
-    "elementwise",
-    "fused",
-    "images",
-    "indexing",
-    "layers",
-    "linalg",
-    "loops",
-    "matmul",
-    "normalize",
-    "pooling",
-    "random",
-    "recurrent",
-    "sampling",
-    "shapes",
-    "sources",
-    "special",
-    "statistics",
-]

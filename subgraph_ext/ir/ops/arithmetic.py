@@ -182,6 +182,19 @@ def bitwise_not(op: Lowering) -> Step:
     return combine(op, "bit_xor", dtype, op.x, -1)
 
 
+@exact("_npi_bitwise_left_shift_scalar", "_npi_bitwise_right_shift_scalar")
+def shift(op: Lowering) -> Step:
+    _require_known_dtypes(op)
+    dtype = _signed_dtype(op)
+    x, bits = _operands(op, dtype)
+    if dtype == "float32" or bits not in range(np.iinfo(dtype).bits - 2):
+        raise Refusal(f"it shifts {dtype} by {bits} bits")
+    unit = 2 ** int(bits)
+    if "left" in op.node.op:
+        return combine(op, "mul", dtype, x, unit)
+    return combine(op, "div", dtype, combine(op, "bit_and", dtype, x, -unit), unit)
+
+
 def choose_integers(op: Lowering, dtype: str, chosen: Step | float, other: Step | float) -> Step:
     """By the node's first input. At least one of the two is a tensor of that dtype."""
     if dtype == "bool":

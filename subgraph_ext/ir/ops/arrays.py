@@ -1,8 +1,9 @@
-"""Rarer ways to rearrange, join, scatter and make arrays."""
+"""Rarer ways to rearrange, join and scatter arrays, and to convert indices."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from ...backend import Refusal
 from ..kinds import (
@@ -16,17 +17,22 @@ from ..kinds import (
     Concat,
     ExpandDims,
     Fill,
+    GatherNd,
     Pad,
     Pick,
+    Repeat,
     ReshapeLike,
     ScatterNd,
     Shape,
     Squeeze,
+    SwapAxes,
     Take,
 )
-from ..lowering import Lowering, operator
+from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
 from ..steps import FusedOp, Step
-from .arithmetic import result_dtype
+from ..terms import Term, concat, stack
+from .arithmetic import combine, result_dtype
+from .layers import per_axis
 from .shapes import moves, sliced
 
 
@@ -47,6 +53,40 @@ def move_axes(op: Lowering) -> Step:
     for place, source in sorted(zip(places, sources)):
         order.insert(place, source)
     return op.transpose(op.x, *order)
+
+
+@moves("_npi_rollaxis")
+def roll_axis(op: Lowering) -> Step:
+    rank, start = max(op.rank_of(0), 1), op.integer("start", 0)
+    axis, start = op.integer("axis") % rank, start + rank * (start < 0)
+    order = [each for each in range(rank) if each != axis]
+    order.insert(start - (axis < start), axis)
+    return op.transpose(op.x, *order)
+
+
+@moves("_npi_rot90")
+def rotate(op: Lowering) -> Term:
+    (y,), (first, second) = op.terms, per_axis(op, "axes", 2, 0)
+    for _ in range(op.integer("k", 1) % 4):
+        y = y.slice(second, None, None, -1).via(SwapAxes(first, second))
+    return y
+
+
+@moves(*(f"{prefix}_atleast_{rank}d" for rank in "123" for prefix in ("_np", "_npi")))
+def at_least(op: Lowering) -> list[Term]:
+    new_axes = {"1": [(0,)], "2": [(0, 0), (0,)], "3": [(0, 0, 0), (0, 2), (2,)]}[op.node.op[-2]]
+    by_rank = dict(enumerate(new_axes))
+    return [x.expand(*by_rank.get(op.rank_of(at), ())) for at, x in enumerate(op.terms)]
+
+
+@moves("_npi_repeats")
+def repeat(op: Lowering) -> Step:
+    """One count for all elements."""
+    # NumPy's front end moves the axis to the front, and MXNet's kernel is wrong for any other.
+    axis, counts = op.choice("axis", (None, 0), None), op.integers("repeats")
+    if len(counts) != 1 or counts[0] < 1:
+        raise Refusal("it has a count for each element, or is empty")
+    return op.step(Repeat((0,), counts[0]), op.reshape(op.x, INFER) if axis is None else op.x)
 
 
 @moves("_np_roll", "_npi_roll")
@@ -94,6 +134,19 @@ def difference(op: Lowering) -> Step:
     return y
 
 
+@operator("_npi_ediff1d")
+def flat_difference(op: Lowering) -> Term:
+    x, *given = (each.reshape(INFER) for each in op.terms)
+
+    def border(side: str) -> list[Term]:
+        number = op.number(f"to_{side}_scalar", None)
+        if op.flag(f"to_{side}_arr_given"):
+            return [given.pop(0)]
+        return [] if number is None else [op.term(Fill(number, (1,)))]
+
+    return concat(0, [*border("begin"), x.slice(0, 1) - x.slice(0, 0, -1), *border("end")])
+
+
 @moves("batch_take")
 def batch_take(op: Lowering) -> Step:
     """Of a matrix. An index out of range is clipped."""
@@ -116,19 +169,59 @@ def index_copy(op: Lowering) -> Step:
     return op.step(ScatterNd(), old, op.step(ExpandDims(0), indices), new)
 
 
+@operator("_npx_index_add", "_npx_index_update", integer_inputs=(1,))
+def index_modify(op: Lowering) -> Term:
+    """The indices are a matrix. One out of range is an error."""
+    if op.rank_of(1) != 2:
+        raise Refusal("its indices are not a matrix")
+    x, indices, values = op.terms
+    values = x.via(GatherNd(), indices).filled(0) + values
+    return x.via(ScatterNd(adds=op.node.op.endswith("add")), indices, values)
+
+
+@moves("_ravel_multi_index", "_unravel_index")
+def convert_indices(op: Lowering) -> Term:
+    sizes, x = op.integers("shape"), op.terms[0].cast("int64")
+    if not sizes or min(sizes[1:], default=1) < 1:
+        raise Refusal("its shape is not understood")
+    if op.node.op.startswith("_unravel") and op.rank_of(0) != 1:
+        raise Refusal("its input is not a vector")
+
+    def exact(fn: str, a: Term, b: Term | int) -> Term:
+        return Term(op, combine(op, fn, "int64", a.step, b.step if isinstance(b, Term) else b))
+
+    if op.node.op.startswith("_ravel"):
+        y, *later = x.items(0, len(sizes))
+        for size, index in zip(sizes[1:], later):
+            y = exact("add", exact("mul", y, size), index)
+        return y.cast(result_dtype(op))
+    rows: list[Term] = []
+    for size in reversed(sizes[1:]):
+        quotient = exact("div", x, size)
+        x, rows = quotient, [exact("sub", x, exact("mul", quotient, size)), *rows]
+    return stack(0, [x, *rows]).cast(result_dtype(op))
+
+
+def _grids(x: Term, rank: int, axes: Iterable[int]) -> list[Term]:
+    """For each axis, every element's index along it."""
+    vectors = (x.positions(axis).expand(*[1] * (rank - 1 - axis % rank)) for axis in axes)
+    return [x.filled(0) + each for each in vectors]
+
+
+@operator("_contrib_index_array", "_npi_indices", dtypes=FLOAT32_OR_INTEGER)
+def indices(op: Lowering) -> Term:
+    sizes = () if op.inputs else op.integers("dimensions")
+    rank = op.rank_of(0) if op.inputs else len(sizes)
+    if min((rank, *sizes)) < 1:
+        raise Refusal("it is empty")
+    x = op.terms[0] if op.inputs else op.term(Fill(0.0, sizes))
+    grids = _grids(x, rank, op.integers("axes", range(rank)))
+    return stack(-1 if op.inputs else 0, grids).cast(op.made_dtype())
+
+
 @operator("size_array", dtypes=DTYPES)
 def size_array(op: Lowering) -> Step:
     return op.step(Shape(), op.reshape(op.x, INFER))
-
-
-@operator("_linspace")
-def linspace(op: Lowering) -> Step:
-    op.choice("dtype", (None, "float32"), None)
-    start, count = op.number("start"), op.integer("num")
-    if count < 1:
-        raise Refusal("it is empty")
-    step = (op.number("stop") - start) / max(count - op.flag("endpoint", True), 1)
-    return op.step(Arange(start, step, 1, shape=(count,)))
 
 
 @moves("_image_flip_left_right", "_image_flip_top_bottom")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...backend import Refusal
-from ..kinds import Concat, Fill, SwapAxes
+from ..kinds import Concat, ExpandDims, Fill, Resize, Squeeze, SwapAxes
 from ..lowering import Lowering, operator
 from ..steps import FusedOp, Step
 
@@ -13,6 +13,20 @@ def to_tensor(op: Lowering) -> Step:
     """One image or a batch; uint8 too."""
     channels_first = op.step(SwapAxes(-2, -3), op.step(SwapAxes(-1, -2), op.cast(op.x)))
     return op.apply(channels_first, FusedOp("div", 255.0))
+
+
+@operator("_image_resize")
+def resize(op: Lowering) -> Step:
+    """Bilinear, without `keep_ratio`. Not uint8, which OpenCV rounds in a way of its own."""
+    op.choice("interp", (1,), 1)
+    size = op.integers("size")
+    if (op.flag("keep_ratio") and len(size) == 1) or len(size) > 2 or min(size, default=0) < 2:
+        raise Refusal("its size depends on the image's, or is below 2")
+    is_batch = op.rank_of(0) == 4
+    images = op.x if is_batch else op.step(ExpandDims(0), op.x)
+    y = op.step(Resize("size", size[-1], size[0]), op.transpose(images, 0, 3, 1, 2))
+    y = op.transpose(y, 0, 2, 3, 1)
+    return y if is_batch else op.step(Squeeze((0,)), y)
 
 
 def _by_channel(op: Lowering, fn: str, key: str, default: float) -> FusedOp:

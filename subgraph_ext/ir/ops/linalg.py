@@ -1,130 +1,94 @@
-"""Linear algebra that needs no factorisation: products, triangles and diagonals."""
+"""Products of linear algebra, which need no factorisation."""
 
 from __future__ import annotations
 
+import functools
 import re
 import string
 
 from ...backend import Refusal
-from ..kinds import (
-    KEEP,
-    MERGE,
-    REST,
-    Arange,
-    ExpandDims,
-    Fill,
-    Matmul,
-    Reduce,
-    ReshapeLike,
-    SwapAxes,
-)
+from ..kinds import KEEP, MERGE, REST, Matmul, ReshapeLike, SwapAxes
 from ..lowering import Lowering, operator
-from ..steps import FusedOp, Step
-from .shapes import sliced
+from ..terms import Term, stack
+from .diagonals import band
 
 
-def _swapped(op: Lowering, x: Step, wanted: bool = True) -> Step:
-    return op.step(SwapAxes(-1, -2), x) if wanted else x
+def _swapped(x: Term, wanted: bool) -> Term:
+    return x.via(SwapAxes(-1, -2)) if wanted else x
 
 
-def _scaled(op: Lowering, x: Step, key: str = "alpha") -> Step:
+def _scaled(op: Lowering, x: Term, key: str = "alpha") -> Term:
     factor = op.number(key, 1.0)
-    return x if factor == 1 else op.apply(x, FusedOp("mul", factor))
-
-
-def _band(op: Lowering, x: Step, fn: str, offset: int = 0) -> Step:
-    """Zeros, except where the column less the row compares so with the offset."""
-    rows, cols = (op.step(Arange(0.0, 1.0, 1, axis, whole=True), x) for axis in (-2, -1))
-    mask = op.apply(
-        cols, FusedOp("sub", operand=op.step(ExpandDims(1), rows)), FusedOp(fn, float(offset))
-    )
-    return op.apply(x, FusedOp("fill_unless", operand=mask))
-
-
-def _sum(op: Lowering, x: Step, *axes: int, scalar: bool = True) -> Step:
-    return op.step(Reduce("sum", axes, scalar=scalar), x) if axes else x
+    return x if factor == 1 else x * factor
 
 
 @operator("_linalg_gemm", "_linalg_gemm2", heavy=True)
-def gemm(op: Lowering) -> Step:
+def gemm(op: Lowering) -> Term:
     """The matrices are the last two axes."""
     if op.integer("axis", -2) != -2 and op.integer("axis") != op.rank_of(0) - 2:
         raise Refusal("its matrices are not the last two axes")
-    a, b = (_swapped(op, x, op.flag(f"transpose_{side}")) for x, side in zip(op.inputs, "ab"))
-    y = _scaled(op, op.step(Matmul(), a, b))
+    a, b = (_swapped(x, op.flag(f"transpose_{side}")) for x, side in zip(op.terms, "ab"))
+    y = _scaled(op, a.via(Matmul(), b))
     if op.node.op.endswith("2") or not op.number("beta", 1.0):
         return y
-    return op.apply(y, FusedOp("add", operand=_scaled(op, op.inputs[2], "beta")))
+    return y + _scaled(op, op.terms[2], "beta")
 
 
 @operator("_linalg_syrk", heavy=True)
-def syrk(op: Lowering) -> Step:
-    x, first = op.x, op.flag("transpose")
-    return _scaled(op, op.step(Matmul(), _swapped(op, x, first), _swapped(op, x, not first)))
+def syrk(op: Lowering) -> Term:
+    (x,), first = op.terms, op.flag("transpose")
+    return _scaled(op, _swapped(x, first).via(Matmul(), _swapped(x, not first)))
 
 
 @operator("_linalg_trmm", heavy=True)
-def trmm(op: Lowering) -> Step:
-    triangle = _band(op, op.x, "less_equal" if op.flag("lower", True) else "greater_equal")
-    factors = _swapped(op, triangle, op.flag("transpose")), op.inputs[1]
-    return _scaled(op, op.step(Matmul(), *factors[:: -1 if op.flag("rightside") else 1]))
+def trmm(op: Lowering) -> Term:
+    triangle = band(op.terms[0], "less_equal" if op.flag("lower", True) else "greater_equal")
+    factors = _swapped(triangle, op.flag("transpose")), op.terms[1]
+    return _scaled(op, op.term(Matmul(), *factors[:: -1 if op.flag("rightside") else 1]))
 
 
-@operator("_npi_tril", "_npi_triu")
-def triangle(op: Lowering) -> Step:
-    """Not of a vector."""
-    if op.rank_of(0) < 2:
-        raise Refusal("its input is not a matrix")
-    fn = "less_equal" if op.node.op.endswith("l") else "greater_equal"
-    return _band(op, op.x, fn, op.integer("k", 0))
+@operator("khatri_rao")
+def khatri_rao(op: Lowering) -> Term:
+    return functools.reduce(lambda a, b: (a.expand(1) * b).reshape(MERGE, KEEP), op.terms)
 
 
-@operator("_linalg_extractdiag", "_linalg_sumlogdiag")
-def diagonal(op: Lowering) -> Step:
-    offset = op.integer("offset", 0)
-    y = _sum(op, _band(op, op.x, "equal", offset), -1 if offset < 0 else -2)
-    y = sliced(op, y, [(-1, abs(offset), None, 1)]) if offset else y
-    return _sum(op, op.apply(y, FusedOp("log")), -1, scalar=False) if "log" in op.node.op else y
+@operator("_npi_kron")
+def kronecker(op: Lowering) -> Term:
+    """Up to four axes."""
+    ranks = op.rank_of(0), op.rank_of(1)
+    if (rank := max(ranks)) > 4:
+        raise Refusal("an input has more than four axes")
+    a, b = (x.expand(*[0] * (rank - own)) for x, own in zip(op.terms, ranks))
+    pairs = a.expand(*range(1, 2 * rank, 2)) * b.expand(*range(0, 2 * rank, 2))
+    return pairs.reshape(*[MERGE] * rank)
 
 
-@operator("_linalg_makediag")
-def make_diagonal(op: Lowering) -> Step:
-    """No `offset`."""
-    op.choice("offset", (0,), 0)
-    zeros = op.step(Fill(0.0), op.step(ExpandDims(-2), op.x))
-    return _band(
-        op, op.apply(op.step(ExpandDims(-1), op.x), FusedOp("add", operand=zeros)), "equal"
-    )
+@operator("_npi_cross")
+def cross(op: Lowering) -> Term:
+    """Of vectors of three, into the last axis."""
+    axes = op.integer("axisa", -1), op.integer("axisb", -1)
+    if (op.size_of(0, axes[0]), op.size_of(1, axes[1])) != (3, 3):
+        raise Refusal("its vectors do not have three elements")
+    op.choice("axisc", (-1,), -1)
+    a, b = (x.items(axis, 3) for x, axis in zip(op.terms, axes))
+    return stack(-1, [a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)])
 
 
-@operator("_eye", "_npi_eye")
-def eye(op: Lowering) -> Step:
-    op.choice("dtype", (None, "float32"), None)
-    rows = op.integer("N")
-    cols = op.integer("M", None)
-    if (
-        min(shape := (rows, rows if cols is None or (not cols and op.node.op == "_eye") else cols))
-        < 1
-    ):
-        raise Refusal("it is empty")
-    return _band(op, op.step(Fill(1.0, shape)), "equal", op.integer("k", 0))
-
-
-def _merged(op: Lowering, x: Step, at: int, count: int) -> Step:
+def _merged(x: Term, at: int, count: int) -> Term:
     """So many axes as one."""
     for _ in range(count - 1):
-        x = op.reshape(x, *[KEEP] * at, MERGE, REST)
-    return x if count else op.step(ExpandDims(at), x)
+        x = x.reshape(*[KEEP] * at, MERGE, REST)
+    return x if count else x.expand(at)
 
 
-def _arranged(op: Lowering, x: Step, letters: str, wanted: str) -> Step:
+def _arranged(x: Term, letters: str, wanted: str) -> Term:
     """Summed over the axes that are not wanted, and with the others in that order."""
-    x = _sum(op, x, *(at for at, each in enumerate(letters) if each not in wanted))
+    x = x.sum(*(at for at, each in enumerate(letters) if each not in wanted))
     left = "".join(each for each in letters if each in wanted)
-    return x if left == wanted else op.transpose(x, *map(left.index, wanted))
+    return x if left == wanted else x.transpose(*map(left.index, wanted))
 
 
-def _contracted(op: Lowering, first: str, second: str, result: str) -> Step:
+def _contracted(op: Lowering, first: str, second: str, result: str) -> Term:
     """The two inputs, whose axes have these letters, as a product of stacks of matrices."""
 
     def among(letters: str, *, shared: bool, kept: bool) -> str:
@@ -134,23 +98,20 @@ def _contracted(op: Lowering, first: str, second: str, result: str) -> Step:
             if (each in first and each in second, each in result) == (shared, kept)
         )
 
-    stack, joined = (among(first, shared=True, kept=kept) for kept in (True, False))
+    batch, joined = (among(first, shared=True, kept=kept) for kept in (True, False))
     rows, cols = (among(letters, shared=False, kept=True) for letters in (first, second))
-    a = _arranged(op, op.inputs[0], first, stack + rows + joined)
-    b = _arranged(op, op.inputs[1], second, stack + joined + cols)
-    at = len(stack)
-    y = op.step(
-        Matmul(),
-        _merged(op, _merged(op, a, at, len(rows)), at + 1, len(joined)),
-        _merged(op, _merged(op, b, at, len(joined)), at + 1, len(cols)),
-    )
-    y = op.step(ReshapeLike(at + 1, None, at + len(joined)), y, b)
-    y = op.step(ReshapeLike(at, at + 1, at, at + len(rows)), y, a)
-    return _arranged(op, y, stack + rows + cols, result)
+    a = _arranged(op.terms[0], first, batch + rows + joined)
+    b = _arranged(op.terms[1], second, batch + joined + cols)
+    at = len(batch)
+    left = _merged(_merged(a, at, len(rows)), at + 1, len(joined))
+    y = left.via(Matmul(), _merged(_merged(b, at, len(joined)), at + 1, len(cols)))
+    y = y.via(ReshapeLike(at + 1, None, at + len(joined)), b)
+    y = y.via(ReshapeLike(at, at + 1, at, at + len(rows)), a)
+    return _arranged(y, batch + rows + cols, result)
 
 
 @operator("_npi_einsum", heavy=True)
-def einsum(op: Lowering) -> Step:
+def einsum(op: Lowering) -> Term:
     """One input or two, an explicit result, and no ellipsis or diagonal."""
     op.ignore("optimize")
     text = str(op.get("subscripts")).replace(" ", "")
@@ -161,7 +122,7 @@ def einsum(op: Lowering) -> Step:
     if len(terms) != len(op.inputs) or not set(result) <= set("".join(terms)):
         raise Refusal("its subscripts do not fit its inputs")
     if len(terms) == 1:
-        return _arranged(op, op.x, terms[0], result)
+        return _arranged(op.terms[0], terms[0], result)
     sizes = [dict(zip(term, ref.shape or ())) for term, ref in zip(terms, op.node.inputs)]
     if any(sizes[1].get(key, size) != size for key, size in sizes[0].items() if key not in result):
         raise Refusal("it broadcasts an axis that it sums over")
@@ -169,7 +130,7 @@ def einsum(op: Lowering) -> Step:
 
 
 @operator("_npi_tensordot", "_npi_tensordot_int_axes", heavy=True)
-def tensordot(op: Lowering) -> Step:
+def tensordot(op: Lowering) -> Term:
     ranks = op.rank_of(0), op.rank_of(1)
     first, second = string.ascii_lowercase[: ranks[0]], list(string.ascii_uppercase[: ranks[1]])
     if op.node.op.endswith("axes"):

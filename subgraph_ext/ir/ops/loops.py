@@ -5,7 +5,7 @@ All that is not constant enters through the beginning, so no pass can move it in
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...backend import Refusal
 from ...graph import Graph, Ref
@@ -41,22 +41,36 @@ def _require_shapes(op: Lowering) -> None:
         raise Refusal("no samples show that its results keep their shapes")
 
 
+def scan(
+    op: Lowering,
+    sequences: Sequence[Step],
+    states: Sequence[Step],
+    others: Sequence[Step],
+    body: Callable[..., list[Step]],
+) -> list[Step]:
+    """`body` takes the items, the states and the others, and gives outputs and the next states."""
+    changing, passed = len(sequences) + len(states), [sequences[0], *_varying(others)]
+    begin = LoopBegin(len(sequences), len(states), len(passed), op.node.name)
+    entering = op.results(begin, *sequences, *states, *passed)
+    results = body(*entering[:changing], *_entered(others, passed, entering[changing:]))
+    end = LoopEnd(len(results) - len(states), len(states))
+    return op.results(end, entering[changing], *entering[len(sequences) : changing], *results)
+
+
 @operator("_foreach", heavy=True, dtypes=FLOAT32_OR_INTEGER)
 def foreach(op: Lowering) -> list[Step]:
     """Where every node of its body is taken. Else MXNet runs the loop, and the body has regions of
     its own, whose weights are not frozen."""
-    op.ignore("num_outputs", "remain_locs")
+    op.ignore("num_outputs", "num_out_data", "remain_locs")
     sequences, states = (len(op.integers(f"in_{key}_locs", ())) for key in ("data", "state"))
     if not sequences:
         raise Refusal("it has no sequence")
-    changing = sequences + states
-    others = [op.x, *_varying(op.inputs[changing:])]
-    kind = LoopBegin(sequences, states, len(others), op.node.name)
-    entering = op.results(kind, *op.inputs[:changing], *others)
-    inputs = entering[:changing] + _entered(op.inputs[changing:], others, entering[changing:])
-    results = _lowered(op, *op.node.subgraphs, *body_inputs(op.node, inputs))
-    end = LoopEnd(op.integer("num_out_data"), states)
-    return op.results(end, entering[changing], *entering[sequences:changing], *results)
+
+    def body(*inputs: Step) -> list[Step]:
+        return _lowered(op, op.node.subgraphs[0], body_inputs(op.node, inputs)[0])
+
+    end = sequences + states
+    return scan(op, op.inputs[:sequences], op.inputs[sequences:end], op.inputs[end:], body)
 
 
 @operator("_while_loop", heavy=True, dtypes=FLOAT32_OR_INTEGER)

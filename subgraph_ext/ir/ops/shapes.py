@@ -121,10 +121,12 @@ def slice_like(op: Lowering) -> Step:
     return op.step(kinds.SliceLike(op.integers("axes", ())), *op.inputs)
 
 
-@moves("SliceChannel", "_split_v2", "_npi_split")
+@moves("SliceChannel", "_split_v2", "_npi_split", "_npi_hsplit", "_npi_dsplit")
 def split(op: Lowering) -> list[Step]:
     """Not where one of its outputs is an output of the model."""
     axis, starts = op.integer("axis", 1), op.integers("indices", ())
+    if op.node.op == "_npi_hsplit":
+        axis = int(op.rank_of(0) > 1)
     if count := op.integer("num_outputs", 0) or op.integer("sections", 0):
         if not 0 < count <= _MAX_PARTS:
             raise Refusal(f"it does not have 1 to {_MAX_PARTS} parts")

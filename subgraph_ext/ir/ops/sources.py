@@ -8,7 +8,16 @@ from ...backend import Refusal
 from ..kinds import Arange, Fill, Gather
 from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
 from ..steps import Step
+from ..terms import Term
 from .arithmetic import exact, result_dtype
+from .boxes import at_least
+
+# The coefficients of their cosines.
+_WINDOWS = {
+    "_npi_hanning": (0.5, 0.5, 0),
+    "_npi_hamming": (0.54, 0.46, 0),
+    "_npi_blackman": (0.42, 0.5, 0.08),
+}
 
 
 def _only_float32(op: Lowering) -> None:
@@ -56,9 +65,43 @@ def arange(op: Lowering) -> Step:
     return _in_its_dtype(op, made, start, step, stop, stop - start)
 
 
+@exact("_npi_full")
+def full(op: Lowering) -> Step:
+    keys = ("int_value", "uint_value", "double_value")
+    op.ignore(*keys)
+    value, shape = op.number(keys[op.choice("value_type", range(3))]), op.integers("shape", ())
+    if min(shape, default=1) < 1:
+        raise Refusal("it is empty")
+    return _in_its_dtype(op, op.step(Fill(value, shape)), value)
+
+
+@operator("_linspace", "_npi_linspace", "_npi_logspace")
+def linspace(op: Lowering) -> Term:
+    _only_float32(op)
+    forms = ("_int", "_uint", "_double")  # in which 2.0 holds the two ends
+    op.ignore(*(end + form for end in ("start", "stop") for form in forms))
+    form = "" if "start" in op.node.attrs else forms[op.choice("value_type", range(3), 0)]
+    start, count = op.number("start" + form), at_least(op, "num", 1)
+    step = (op.number("stop" + form) - start) / max(count - op.flag("endpoint", True), 1)
+    y = op.term(Arange(start, step, 1, shape=(count,)))
+    return op.number("base", 10.0) ** y if op.node.op.endswith("logspace") else y
+
+
+@operator(*_WINDOWS)
+def window(op: Lowering) -> Term:
+    _only_float32(op)
+    if (count := at_least(op, "M", 1)) == 1:
+        return op.term(Fill(1.0, (1,)))
+    angles, (middle, first, second) = (
+        op.arange(count) * (2 * math.pi / (count - 1)),
+        _WINDOWS[op.node.op],
+    )
+    return middle - first * angles.then("cos") + second * (2 * angles).then("cos")
+
+
 @operator("Embedding", heavy=True, integer_inputs=(0,))
 def embedding(op: Lowering) -> Step:
-    """Dense tables; float or integer indices."""
+    """Float or integer indices."""
     _only_float32(op)
     op.ignore("input_dim", "output_dim")
     return op.step(Gather(), *op.inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,19 +10,10 @@ from typing import Any
 from ..kinds import Calculate, Fill, Special
 from ..lowering import Lowering, operator
 from ..steps import INFINITY, FusedOp, Step
+from ..terms import Term
 
 LARGEST, SMALLEST = 3.4028234663852886e38, 1.1754943508222875e-38  # normal numbers of float32
-_TRIGONOMETRIC = [
-    "tan",
-    "arcsin",
-    "arccos",
-    "arctan",
-    "sinh",
-    "cosh",
-    "arcsinh",
-    "arccosh",
-    "arctanh",
-]
+_TRIGONOMETRIC = ("tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh", "arctanh")  # fmt: skip
 _SPECIAL: dict[str, Any] = {
     **{prefix + fn: fn.replace("arc", "a") for fn in _TRIGONOMETRIC for prefix in ("", "_npi_")},
     **{fn: fn for fn in ("gamma", "gammaln", "digamma")},
@@ -50,21 +42,15 @@ _TAILS = (
 )  # fmt: skip
 
 
-def chosen(op: Lowering, mask: Step, x: Step, other: Step) -> Step:
-    """`x` where the mask is not zero."""
-    rest = op.apply(other, FusedOp("fill_if", operand=mask))
-    return op.apply(x, FusedOp("fill_unless", operand=mask), FusedOp("add", operand=rest))
+def is_number(x: Term) -> Term:
+    return x.equals(x)
 
 
-def with_nan_as(op: Lowering, x: Step, value: float) -> Step:
-    return op.apply(
-        x, FusedOp("fill_unless", b=value, operand=op.apply(x, FusedOp("equal", operand=x)))
-    )
-
-
-def _second(op: Lowering) -> Step:
+def _operands(op: Lowering) -> list[Term]:
+    """Two inputs, or one and a number, which comes first for an operator such as `rldexp`."""
     op.ignore("is_int")
-    return op.inputs[1] if len(op.inputs) > 1 else op.step(Fill(op.number("scalar")))
+    both = op.terms if len(op.inputs) > 1 else [*op.terms, op.term(Fill(op.number("scalar")))]
+    return both[::-1] if op.node.op.startswith("_npi_r") else both
 
 
 @operator(*_SPECIAL)
@@ -88,87 +74,91 @@ def test(op: Lowering) -> Step:
 
 
 @operator("_npi_nan_to_num")
-def nan_to_num(op: Lowering) -> Step:
+def nan_to_num(op: Lowering) -> Term:
     op.ignore("copy")
-    y = with_nan_as(op, op.x, op.number("nan", 0.0))
+    (x,) = op.terms
+    y = x.where(is_number(x), op.number("nan", 0.0))
     for key, sign in (("posinf", 1), ("neginf", -1)):
-        is_infinite = op.apply(op.x, FusedOp("equal", sign * INFINITY))
-        y = op.apply(y, FusedOp("fill_if", b=op.number(key, sign * LARGEST), operand=is_infinite))
+        y = y.unless(x.equals(sign * INFINITY), op.number(key, sign * LARGEST))
     return y
 
 
-def _polynomial(op: Lowering, x: Step, coefficients: Sequence[float]) -> Step:
-    y = op.apply(x, FusedOp("mul", coefficients[0]), FusedOp("add", coefficients[1]))
-    for each in coefficients[2:]:
-        y = op.apply(y, FusedOp("mul", operand=x), FusedOp("add", each))
-    return y
+def _polynomial(x: Term, coefficients: Sequence[Any]) -> Term:
+    return functools.reduce(lambda y, each: y * x + each, coefficients)
+
+
+@operator("_npi_polyval")
+def polynomial(op: Lowering) -> Term:
+    """As many coefficients as in the samples."""
+    coefficients, x = op.terms
+    return _polynomial(x, [0.0, *coefficients.items(0, op.size_of(0, 0))])
 
 
 @operator("erfinv")
-def inverse_error_function(op: Lowering) -> Step:
-    room = op.apply(
-        op.x, FusedOp("rsub", 1.0), FusedOp("mul", operand=op.apply(op.x, FusedOp("add", 1.0)))
-    )
-    w = op.apply(room, FusedOp("log"), FusedOp("mul", -1.0))
-    centre = _polynomial(op, op.apply(w, FusedOp("sub", 2.5)), _CENTRE)
-    tails = _polynomial(op, op.apply(w, FusedOp("sqrt"), FusedOp("sub", 3.0)), _TAILS)
-    ratio = chosen(op, op.apply(w, FusedOp("less", 5.0)), centre, tails)
-    return op.apply(
-        ratio, FusedOp("fill_unless", b=INFINITY, operand=room), FusedOp("mul", operand=op.x)
-    )
+def inverse_error_function(op: Lowering) -> Term:
+    (x,) = op.terms
+    room = (1 - x) * (x + 1)
+    w = -room.then("log")
+    ratio = _polynomial(w - 2.5, _CENTRE).where(w < 5, _polynomial(w.then("sqrt") - 3, _TAILS))
+    return ratio.where(room, INFINITY) * x
 
 
 @operator("_hypot", "_hypot_scalar", "broadcast_hypot", "_npi_hypot")
-def hypot(op: Lowering) -> Step:
+def hypot(op: Lowering) -> Term:
     """No square overflows."""
-    a, b = (op.apply(each, FusedOp("abs")) for each in (op.x, _second(op)))
-    larger = FusedOp("max", operand=b, strict=op.node.op == "_hypot")
-    unit = op.apply(a, larger, FusedOp("clip", SMALLEST, LARGEST))
-    a, b = (op.apply(each, FusedOp("div", operand=unit), FusedOp("square")) for each in (a, b))
-    return op.apply(a, FusedOp("add", operand=b), FusedOp("sqrt"), FusedOp("mul", operand=unit))
+    a, b = map(abs, _operands(op))
+    unit = a.apply(FusedOp("max", operand=b.step, strict=op.node.op == "_hypot"))
+    unit = unit.clip(SMALLEST, LARGEST)
+    return ((a / unit).then("square") + (b / unit).then("square")).then("sqrt") * unit
 
 
-def _has_minus_sign(op: Lowering, x: Step) -> Step:
+def _has_minus_sign(x: Term) -> Term:
     """The reciprocal tells -0.0 from 0.0."""
-    return op.apply(x, FusedOp("rdiv", 1.0), FusedOp("add", operand=x), FusedOp("less", 0.0))
+    return 1 / x + x < 0
 
 
-def _sign(op: Lowering, x: Step) -> Step:
-    return op.apply(_has_minus_sign(op, x), FusedOp("mul", -2.0), FusedOp("add", 1.0))
-
-
-def _in_order(op: Lowering) -> tuple[Step, Step]:
-    return (_second(op), op.x) if op.node.op.startswith("_npi_r") else (op.x, _second(op))
+def _sign(is_negative: Term) -> Term:
+    return is_negative * -2 + 1
 
 
 @operator("_npi_arctan2", "_npi_arctan2_scalar", "_npi_rarctan2_scalar")
-def arctan2(op: Lowering) -> Step:
-    y, x = _in_order(op)
-    rise, run = (op.apply(each, FusedOp("abs"), FusedOp("clip", 0.0, LARGEST)) for each in (y, x))
-    slope = op.apply(rise, FusedOp("div", operand=run), FusedOp("fill_unless", operand=rise))
-    angle = op.step(Special("atan"), slope)
-    half_turn = op.apply(_has_minus_sign(op, x), FusedOp("mul", math.pi))
-    mirrored = FusedOp("mul", operand=_sign(op, x)), FusedOp("add", operand=half_turn)
-    return op.apply(angle, *mirrored, FusedOp("mul", operand=_sign(op, y)))
+def arctan2(op: Lowering) -> Term:
+    y, x = _operands(op)
+    rise, run = (abs(each).clip(0, LARGEST) for each in (y, x))
+    angle, is_left = (rise / run).where(rise).via(Special("atan")), _has_minus_sign(x)
+    return (angle * _sign(is_left) + is_left * math.pi) * _sign(_has_minus_sign(y))
+
+
+@operator("_npi_copysign", "_npi_copysign_scalar", "_npi_rcopysign_scalar")
+def copy_sign(op: Lowering) -> Term:
+    """As in MXNet, -0.0 counts as positive."""
+    a, b = _operands(op)
+    return a * _sign(1 - ((a >= 0) * (b >= 0) + (a < 0) * (b < 0)))
+
+
+@operator("_npi_ldexp", "_npi_ldexp_scalar", "_npi_rldexp_scalar")
+def times_power_of_two(op: Lowering) -> Term:
+    a, b = _operands(op)
+    return a * 2**b
+
+
+@operator("_npi_fmax", "_npi_fmax_scalar", "_npi_fmin", "_npi_fmin_scalar")
+def extreme_number(op: Lowering) -> Term:
+    a, b = _operands(op)
+    a, b = a.where(is_number(a), b), b.where(is_number(b), a)
+    return a.max(b) if "max" in op.node.op else a.min(b)
 
 
 @operator("_npi_logaddexp", "_npi_logaddexp_scalar")
-def logaddexp(op: Lowering) -> Step:
-    a, b = op.x, _second(op)
-    gap = op.apply(a, FusedOp("sub", operand=b), FusedOp("abs"), FusedOp("mul", -1.0))
-    gap = op.apply(
-        gap, FusedOp("fill_if", operand=op.apply(a, FusedOp("equal", operand=b)))
-    )  # infinities
-    return op.apply(
-        gap, FusedOp("softplus"), FusedOp("add", operand=op.apply(a, FusedOp("max", operand=b)))
-    )
+def logaddexp(op: Lowering) -> Term:
+    a, b = _operands(op)
+    gap = (-abs(a - b)).unless(a.equals(b))  # equal infinities have no gap
+    return gap.then("softplus") + a.max(b)
 
 
 @operator("smooth_l1")
-def smooth_l1(op: Lowering) -> Step:
+def smooth_l1(op: Lowering) -> Term:
     op.ignore("is_int")
-    curve = op.number("scalar", 1.0) ** 2
-    bend, size = 1 / curve if curve else INFINITY, op.apply(op.x, FusedOp("abs"))
-    square = op.apply(op.x, FusedOp("square"), FusedOp("mul", curve / 2))
-    line = op.apply(size, FusedOp("sub", bend / 2))
-    return chosen(op, op.apply(size, FusedOp("greater", bend)), line, square)
+    (x,), curve = op.terms, op.number("scalar", 1.0) ** 2
+    bend = 1 / curve if curve else INFINITY
+    return (abs(x) - bend / 2).where(abs(x) > bend, x.then("square") * (curve / 2))

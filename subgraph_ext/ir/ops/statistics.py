@@ -1,82 +1,131 @@
-"""Norms, moments, products and running sums."""
+"""Norms, moments, percentiles, products and running sums."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ...backend import Refusal
-from ..kinds import INFER, Cumsum, Fill, Product, Reduce, ReduceIntegers, Search
+from ..kinds import (
+    INFER,
+    MERGE,
+    REST,
+    Cumsum,
+    Fill,
+    Product,
+    Reduce,
+    ReduceIntegers,
+    Search,
+    Sort,
+    Take,
+)
 from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
-from ..steps import FusedOp, Step
+from ..steps import Step
+from ..terms import Term
 from .arithmetic import inputs_as, result_dtype
-from .special import LARGEST, SMALLEST, with_nan_as
+from .special import LARGEST, SMALLEST, is_number
 
 _ACCUMULATED = ("float32", "int32", "int64")
+_PLAIN_NORM, _FROBENIUS = -1, (-2, 0, 1)  # the `flag` of NumPy's norm
 
 
 class _Reduction:
     """Along the axes that a node names."""
 
     def __init__(self, op: Lowering, key: str = "axis") -> None:
-        self._op, self._is_numpy = op, op.node.op.startswith("_np")
+        self._is_numpy = op.node.op.startswith("_np")
         if self._is_numpy and op.get(key, None) == ():
             raise Refusal("it names no axis")
-        self.axes = op.integers(key, ())
-        self.exclude, self._keepdims = op.flag("exclude") or not self.axes, op.flag("keepdims")
+        self._axes = op.integers(key, ())
+        self._exclude, self.keepdims = op.flag("exclude") or not self._axes, op.flag("keepdims")
 
-    def kept(self, x: Step, kind: Any) -> Step:
+    def axes(self, rank: int) -> list[int]:
+        named = {axis % max(rank, 1) for axis in self._axes}
+        return [axis for axis in range(rank) if (axis in named) != self._exclude]
+
+    def kept(self, x: Term, kind: Any) -> Term:
         """With the axes, so that it broadcasts against the input."""
-        return self._op.step(Reduce(kind, self.axes, self.exclude, keepdims=True), x)
+        return x.via(Reduce(kind, self._axes, self._exclude, keepdims=True))
 
-    def result(self, x: Step, kind: Any, reducer: type[Reduce] = Reduce) -> Step:
-        return self._op.step(
-            reducer(kind, self.axes, self.exclude, self._keepdims, self._is_numpy), x
-        )
+    def result(self, x: Term, kind: Any, reducer: type[Reduce] = Reduce) -> Term:
+        return x.via(reducer(kind, self._axes, self._exclude, self.keepdims, self._is_numpy))
 
 
-@operator("norm")
-def norm(op: Lowering) -> Step:
-    """No square overflows or vanishes."""
+@operator("norm", "_npi_norm")
+def norm(op: Lowering) -> Term:
+    """Of order 1 or 2, or Frobenius's. No square overflows or vanishes."""
     op.choice("out_dtype", (None, "float32"), None)
-    along, sizes = _Reduction(op), op.apply(op.x, FusedOp("abs"))
-    if op.choice("ord", (1, 2), 2) == 1:
-        return along.result(sizes, "sum")
-    unit = op.apply(along.kept(sizes, "max"), FusedOp("clip", SMALLEST, LARGEST))
-    total = along.kept(op.apply(op.x, FusedOp("div", operand=unit), FusedOp("square")), "sum")
-    return along.result(op.apply(total, FusedOp("sqrt"), FusedOp("mul", operand=unit)), "sum")
+    along, (x,) = _Reduction(op), op.terms
+    flag = op.choice("flag", (_PLAIN_NORM, *_FROBENIUS), _PLAIN_NORM)
+    if op.node.op != "norm" and flag == _PLAIN_NORM and len(along.axes(op.rank_of(0))) != 1:
+        raise Refusal("it is a norm of matrices other than Frobenius's")
+    if op.choice("ord", (1, 2) if flag == _PLAIN_NORM else (2,), 2) == 1:
+        return along.result(abs(x), "sum")
+    unit = along.kept(abs(x), "max").clip(SMALLEST, LARGEST)
+    return along.result(along.kept((x / unit).then("square"), "sum").then("sqrt") * unit, "sum")
 
 
-@operator("nansum", "_square_sum")
-def sum_of_function(op: Lowering) -> Step:
-    x = with_nan_as(op, op.x, 0.0) if op.node.op == "nansum" else op.apply(op.x, FusedOp("square"))
-    return _Reduction(op).result(x, "sum")
+@operator("nansum")
+def sum_of_numbers(op: Lowering) -> Term:
+    (x,) = op.terms
+    return _Reduction(op).result(x.where(is_number(x)), "sum")
 
 
-def _squared_deviations(op: Lowering, along: _Reduction) -> Step:
-    return op.apply(op.x, FusedOp("sub", operand=along.kept(op.x, "mean")), FusedOp("square"))
+def _squared_deviations(x: Term, along: _Reduction) -> Term:
+    return (x - along.kept(x, "mean")).then("square")
 
 
 @operator("moments")
-def moments(op: Lowering) -> list[Step]:
-    along = _Reduction(op, "axes")
-    return [along.result(x, "mean") for x in (op.x, _squared_deviations(op, along))]
+def moments(op: Lowering) -> list[Term]:
+    along, (x,) = _Reduction(op, "axes"), op.terms
+    return [along.result(each, "mean") for each in (x, _squared_deviations(x, along))]
 
 
 @operator("_npi_var", "_npi_std")
-def variance(op: Lowering) -> Step:
+def variance(op: Lowering) -> Term:
     op.choice("dtype", (None, "float32"), None)
-    along, ddof = _Reduction(op), op.integer("ddof", 0)
-    y = along.result(_squared_deviations(op, along), "sum" if ddof else "mean")
+    along, (x,), ddof = _Reduction(op), op.terms, op.integer("ddof", 0)
+    y = along.result(_squared_deviations(x, along), "sum" if ddof else "mean")
     if ddof:
-        count = op.apply(along.result(op.step(Fill(1.0), op.x), "sum"), FusedOp("sub", float(ddof)))
-        y = op.apply(y, FusedOp("div", operand=count))
-    return op.apply(y, FusedOp("sqrt")) if op.node.op.endswith("std") else y
+        y /= along.result(x.filled(1), "sum") - ddof
+    return y.then("sqrt") if op.node.op.endswith("std") else y
+
+
+@operator("_npi_average")
+def average(op: Lowering) -> list[Term]:
+    op.ignore("returned", "weighted")
+    along, (x, *given), rank = _Reduction(op), op.terms, op.rank_of(0)
+    weights = x.filled(1)
+    if given:  # like the input, or a vector along the one axis
+        later_axes = rank - 1 - along.axes(rank)[0] if op.rank_of(1) < rank else 0
+        weights *= given[0].expand(*[1] * later_axes)
+    total = along.result(weights, "sum")
+    return [along.result(x * weights, "sum") / total, total]
+
+
+@operator("_npi_percentile", heavy=True)
+def percentile(op: Lowering) -> Term:
+    """Also `median` and `quantile`."""
+    way = op.choice("interpolation", ("linear", "midpoint", "lower", "higher"), "linear")
+    along, (x, *given), rank = _Reduction(op), op.terms, op.rank_of(0)
+    if not (axes := along.axes(rank)):
+        raise Refusal("its input is a scalar")
+    x = x.transpose(*axes, *(axis for axis in range(rank) if axis not in axes))
+    for _ in axes[1:]:
+        x = x.reshape(MERGE, REST)
+    ordered, number = Term(op, op.results(Sort(0), x.step)[0]), op.number("q_scalar", None)
+    place = (given[0] if given else op.term(Fill(number))) * (x.size(0).sum(0) - 1) / 100
+    below, above = place.then("floor"), place.then("ceil")
+    place = {"linear": place, "midpoint": (below + above) / 2, "lower": below, "higher": above}[way]
+    low, high = (ordered.via(Take(0, "clip"), place.then(fn)) for fn in ("floor", "ceil"))
+    share = (place - place.then("floor")).expand(*[-1] * (rank - len(axes)))
+    y = low * (1 - share) + high * share
+    return y.expand(*(axis - rank for axis in reversed(axes))) if along.keepdims else y
 
 
 @operator("_np_all", "_np_any", "_npi_all", "_npi_any", dtypes=FLOAT32_OR_INTEGER)
-def all_or_any(op: Lowering) -> Step:
-    truths = op.cast(op.cast(op.x, "bool"))
-    return op.cast(_Reduction(op).result(truths, "min" if "all" in op.node.op else "max"), "bool")
+def all_or_any(op: Lowering) -> Term:
+    truths = op.terms[0].cast("bool").cast()
+    return _Reduction(op).result(truths, "min" if "all" in op.node.op else "max").cast("bool")
 
 
 def _in_result_dtype(op: Lowering) -> Step:
@@ -87,15 +136,14 @@ def _in_result_dtype(op: Lowering) -> Step:
 
 
 @operator("prod", "nanprod", "_np_prod", "_npi_prod", dtypes=FLOAT32_OR_INTEGER)
-def product(op: Lowering) -> Step:
+def product(op: Lowering) -> Term:
     """Into float32, int32 or int64. No `initial`."""
     op.choice("initial", (None,), None)
-    along, y, rank = _Reduction(op), _in_result_dtype(op), op.rank_of(0)
+    along, y = _Reduction(op), Term(op, _in_result_dtype(op))
     is_float = result_dtype(op) == "float32"
-    y = with_nan_as(op, y, 1.0) if op.node.op == "nanprod" and is_float else y
-    for axis in range(rank):
-        if (axis in along.axes or axis - rank in along.axes) != along.exclude:
-            y = op.step(Product(axis), y)
+    y = y.where(is_number(y), 1) if op.node.op == "nanprod" and is_float else y
+    for axis in along.axes(op.rank_of(0)):
+        y = y.via(Product(axis))
     return along.result(y, "sum", Reduce if is_float else ReduceIntegers)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..api.model import Model
 from ..host import inference, runtime
+from ..partition.static_forms import has_dynamic_flow, static_form
 from ..tools.zoo import random_weight
 
 
@@ -51,9 +52,10 @@ class Builder:
 
     def shape(self, symbol: Any) -> tuple[int, ...]:
         arrays = {**self.params, **self.samples}
-        shape = inference.infer_shapes(
-            symbol, {name: arrays[name].shape for name in symbol.list_inputs()}
-        )[0]
+        shapes = {name: arrays[name].shape for name in symbol.list_inputs()}
+        shape = inference.infer_shapes(symbol, shapes)[0]
+        if shape is None and has_dynamic_flow((graph := runtime.to_graph(symbol)).nodes):
+            shape = inference.infer_shapes(runtime.to_symbol(static_form(graph)[0]), shapes)[0]
         if shape is None:
             raise mx.MXNetError("the shape is unknown")
         return shape

@@ -20,6 +20,7 @@ from ..graph import Node, Ref
 from ..host import inference, runtime
 from . import detection_recipes, index_recipes, recurrent_recipes  # noqa: F401  (add to RECIPES)
 from .builder import Builder
+from .rare_recipes import RARE
 from .recipes import CHANNELS, RECIPES, Shape, foreign
 
 _MAX_ELEMENTS = 60_000
@@ -58,7 +59,11 @@ def random_model(seed: int) -> Model:
     shape = _random_shape(b)
     b.tensors.append((b.input(shape), shape))
     common = (RECIPES[name] for name in _COMMON * b.pick(1, 12))
-    recipes = [*RECIPES.values(), foreign, foreign, *common]
+    usual = (recipe for name, recipe in RECIPES.items() if name not in RARE)
+    rare = (
+        RECIPES[name] for name in RARE * 6 if seed % 10 == 0
+    )  # one graph in ten is full of them
+    recipes = [*usual, foreign, foreign, *common, *rare]
     size = b.between(3, 12)
     while len(b.tensors) < size:
         _try(b, b.pick(*recipes), *(b.tensors[-1] if b.between(0, 2) else b.pick(*b.tensors)))

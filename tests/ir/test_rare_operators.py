@@ -193,7 +193,7 @@ CASES = [
     ("_npi_logspace", [], {"start": -1, "stop": 2, "num": 5, "base": 3}),
     ("khatri_rao", [X[0], Y[0, :2], X[1]], {"num_args": 3}),
     *(("_npi_kron", xs, {}) for xs in ([X[0], Y], [X[0, 0], Y[0, 0]])),
-    ("_npi_cross", [X, Y[0, 0, :3]], {"axisa": 0}),
+    ("_npi_cross", [X[..., :3], Y[:1, :, :3]], {}),
     ("_npi_polyval", [Y[0, 0], X], {}),
     *(
         (f"_npi_{fn}", [ODD, ODD[::-1, ::-1] if fn[0] == "f" else X[0, :2, :4]], {})

@@ -10,17 +10,7 @@ from subgraph_ext.ir.kinds import KINDS
 from subgraph_ext.testing.random_graphs import assert_right, random_model
 
 # tests/ir reaches these.
-RARE_KINDS = {
-    "special",
-    "cumsum",
-    "product",
-    "scatter_nd",
-    "sample",
-    "sparse_dot",
-    "loop_test",
-    "branch_begin",
-    "branch_end",
-}
+RARE_KINDS = {"sample", "sparse_dot"}
 # Seeds that once failed.
 KEPT = [1025, 1219, 1222, 100026, 124299, 124697]
 KEPT_WITHOUT_AVX2 = [110528, 131226, 131938]

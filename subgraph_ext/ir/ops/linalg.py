@@ -65,12 +65,12 @@ def kronecker(op: Lowering) -> Term:
 
 @operator("_npi_cross")
 def cross(op: Lowering) -> Term:
-    """Of vectors of three, into the last axis."""
-    axes = op.integer("axisa", -1), op.integer("axisb", -1)
-    if (op.size_of(0, axes[0]), op.size_of(1, axes[1])) != (3, 3):
+    """Of vectors of three, along the last axis."""
+    for key in ("axisa", "axisb", "axisc"):
+        op.choice(key, (-1,), -1)
+    if (op.size_of(0, -1), op.size_of(1, -1)) != (3, 3):
         raise Refusal("its vectors do not have three elements")
-    op.choice("axisc", (-1,), -1)
-    a, b = (x.items(axis, 3) for x, axis in zip(op.terms, axes))
+    a, b = (x.items(-1, 3) for x in op.terms)
     return stack(-1, [a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)])
 
 

@@ -58,8 +58,9 @@ def test_sorting_and_that_ties_keep_their_order():
     assert np.array_equal(answers(model)[0], model.samples["x0"].asnumpy().argsort(kind="stable"))
 
 
-def test_the_fused_steps_of_saved_plans():
-    for attrs, frozen, arrays, expected in saved_plans(2):
+@pytest.mark.parametrize("version", [2, 3])
+def test_the_fused_steps_of_saved_plans(version):
+    for attrs, frozen, arrays, expected in saved_plans(version):
         plan, writer = Plan(attrs["plan"], None if frozen is None else frozen[16:]), Writer()
         feed = {f"input{at}": array for at, array in enumerate(arrays)}
         inputs = [writer.input(name, array.dtype, array.shape) for name, array in feed.items()]

@@ -96,7 +96,7 @@ def test_a_graph_past_the_limit_is_cut_into_regions(monkeypatch):
     assert sum("plan" in node.attrs for node in nodes) == 3
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_saved_plan_that_is_read_and_written_again_gives_the_same_answers(version):
     for attrs, frozen, inputs, _ in saved_plans(version):
         if version == 1 and any(each.dtype != np.float32 for each in inputs):

@@ -26,12 +26,12 @@ def test_a_saved_model_of_each_format_opens(name):
         assert_close(subgraph_ext.load(FIXTURES / name)(runtime.to_ndarray(saved["x"])), saved["y"])
 
 
-@pytest.mark.parametrize(("version", "kinds"), [(1, 35), (2, 37)])
+@pytest.mark.parametrize(("version", "kinds"), [(1, 35), (2, 37), ("2-more", 38), (3, 22)])
 def test_saved_plans_with_every_kind_of_step_give_the_same_answers(version, kinds):
     seen = set()
     for attrs, frozen, inputs, expected in saved_plans(version):
         plan = json.loads(attrs["plan"])
-        assert plan["format"] == version
+        assert plan["format"] == int(str(version)[0])
         seen.update(step["kind"] for step in plan["steps"])
         outputs = native.Runner(attrs, frozen)(inputs)
         assert [each.dtype for each in outputs] == [each.dtype for each in expected]

@@ -81,7 +81,8 @@ def loop_end(g: Writer, kind: kinds.LoopEnd, sequence: Tensor, *inputs: Tensor) 
     if kind.rounds:
         results = _end_while(g, kind.rounds, states, outputs)
     else:
-        results = g.end_scan(*g.notes[g.open_bodies[-1]], [*states, *outputs])
+        first, sequences = g.notes[g.open_bodies[-1]]
+        results = g.end_scan(first, sequences, [*states, *outputs])
     return [*results[kind.states :], *results[: kind.states]]
 
 

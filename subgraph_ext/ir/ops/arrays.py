@@ -35,6 +35,13 @@ from .arithmetic import combine, result_dtype
 from .layers import per_axis
 from .shapes import moves, sliced
 
+# Where `atleast_2d` and its like put axes into an array of each rank.
+_NEW_AXES: dict[str, dict[int, tuple[int, ...]]] = {
+    "1d": {0: (0,)},
+    "2d": {0: (0, 0), 1: (0,)},
+    "3d": {0: (0, 0, 0), 1: (0, 2), 2: (2,)},
+}
+
 
 @moves("space_to_depth")
 def space_to_depth(op: Lowering) -> Step:
@@ -74,8 +81,7 @@ def rotate(op: Lowering) -> Term:
 
 @moves(*(f"{prefix}_atleast_{rank}d" for rank in "123" for prefix in ("_np", "_npi")))
 def at_least(op: Lowering) -> list[Term]:
-    new_axes = {"1": [(0,)], "2": [(0, 0), (0,)], "3": [(0, 0, 0), (0, 2), (2,)]}[op.node.op[-2]]
-    by_rank = dict(enumerate(new_axes))
+    by_rank = _NEW_AXES[op.node.op[-2:]]
     return [x.expand(*by_rank.get(op.rank_of(at), ())) for at, x in enumerate(op.terms)]
 
 

@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "abi/gate.h"
+#include "onednn/host_openmp.h"
 #include "platform/resources.h"
 #include "platform/threads.h"
 #include "runtime/region.h"
@@ -246,7 +247,10 @@ SX_EXPORT int sx_host_run(const char* binding, const Handle* handles, int count,
     }
     return Arrays{outputs.data(), outputs.size()};
   };
-  if (answer([&] { region->run({inputs.data(), inputs.size()}, provide, false); })) return kDone;
+  if (answer([&] { region->run({inputs.data(), inputs.size()}, provide, false); })) {
+    if (is_crowded()) note_call_beside_openmp(region->last_seconds());
+    return kDone;
+  }
   for (Handle each : made) host.free(each);
   return kFailed;
 }

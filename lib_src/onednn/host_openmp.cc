@@ -5,13 +5,16 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <ctime>
 #include <fstream>
 #include <mutex>
 #include <optional>
 #include <sstream>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace sx {
@@ -100,7 +103,42 @@ bool is_running(clockid_t thread) {
          before.tv_nsec != after.tv_nsec;
 }
 
+// libgomp hardly spins while it has more threads than the process has CPUs. So one more team, which
+// does nothing, calms MXNet's down for as long as its thread lives. No result depends on that.
+std::atomic<bool> has_idle_team{false}, wants_idle_team{false};
+[[maybe_unused]] const int kNoTeamAfterFork =
+    pthread_atfork(nullptr, nullptr, [] { has_idle_team = false; });
+constexpr std::chrono::milliseconds kWindow{100};
+
+void keep_idle_team() {
+  pthread_setname_np(pthread_self(), "subgraph_idle");
+  if (can_start(2)) run_on_openmp_team(2, [](int, int) {});
+  while (wants_idle_team.exchange(false)) std::this_thread::sleep_for(3 * kWindow);
+  has_idle_team = false;
+}
+
 }  // namespace
+
+void note_call_beside_openmp(double seconds) {
+  static const bool kMayCalm =
+      runtime().parallel && !std::getenv("OMP_WAIT_POLICY") && !std::getenv("GOMP_SPINCOUNT");
+  static thread_local Clock::time_point window_start = Clock::now();
+  static thread_local double in_calls = 0;
+  in_calls += seconds;
+  const std::chrono::duration<double> elapsed = Clock::now() - window_start;
+  if (!kMayCalm || elapsed < kWindow) return;
+  // Waking the team costs MXNet's small operators, as in training, up to a fifth of their time.
+  const bool is_large_part = std::exchange(in_calls, 0) > elapsed.count() / 4;
+  window_start = Clock::now();
+  if (!is_large_part) return;
+  wants_idle_team = true;
+  if (has_idle_team.exchange(true)) return;
+  try {
+    std::thread(keep_idle_team).detach();
+  } catch (const std::exception&) {  // the team goes on spinning
+    has_idle_team = false;
+  }
+}
 
 bool should_borrow_openmp_team(int threads) {
   auto& [member, tried_threads, last_use, turn_end, next_look, borrowed_last] = watch;

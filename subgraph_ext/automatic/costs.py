@@ -67,11 +67,13 @@ class GraphCosts:
     def first_call(
         self, symbol: Any, signature: bytes, arrays: Mapping[str, Any], is_call: bool
     ) -> Work:
-        """The graph is counted once for each doubling of its inputs' size."""
+        """An ordinary graph is counted once for each doubling of its inputs' size, a larger one
+        only once."""
         size = 1 + sum(math.prod(each.shape or ()) for each in bridge.specs(signature))
-        if size.bit_length() not in self._by_size:
-            self._by_size[size.bit_length()] = size, _count(symbol, arrays)
-        counted_size, counts = self._by_size[size.bit_length()]
+        octave = size.bit_length() if self.nodes <= ORDINARY_NODES else 0
+        if octave not in self._by_size:
+            self._by_size[octave] = size, _count(symbol, arrays)
+        counted_size, counts = self._by_size[octave]
         scale = size / counted_size
         parts = [
             (counts.operators, *_OPERATOR),

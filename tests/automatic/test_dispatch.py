@@ -1,5 +1,7 @@
 """MXNET_SUBGRAPH_BACKEND."""
 
+import os
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -201,6 +203,35 @@ def test_mxnets_calls_take_the_short_way_too(records, when_it_pays, monkeypatch)
     assert_close([net(x), net(x)], [expected] * 2)
     net.initialize(mx.init.Zero(), force_reinit=True)
     assert not net(x).asnumpy().any() and not net(x).asnumpy().any() and native_calls() == before
+
+
+@pytest.mark.slow
+def test_mxnets_threads_stop_spinning_only_while_quick_calls_dominate(monkeypatch):
+    for name in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT"):
+        monkeypatch.delenv(name, raising=False)
+    script = """
+        import contextlib, pathlib, time
+        import mxnet as mx
+        from helpers import sample
+
+        def is_calmed():
+            for thread in pathlib.Path("/proc/self/task").iterdir():
+                with contextlib.suppress(OSError):  # it has just ended
+                    if (thread / "comm").read_text() == "subgraph_idle\\n":
+                        return True
+            return False
+
+        net, x = mx.gluon.nn.Dense(512, in_units=512), sample(32, 512)
+        net.initialize()
+        net.hybridize()
+        while not is_calmed():
+            for _ in range(2000):
+                net(x).wait_to_read()
+        while is_calmed():
+            time.sleep(0.1)
+    """
+    cpus = len(os.sched_getaffinity(0))
+    python(script, MXNET_SUBGRAPH_BACKEND="onednn_ext", OMP_NUM_THREADS=cpus, timeout=60)
 
 
 def test_a_graph_that_passes_an_input_through_needs_no_cached_op(classic, monkeypatch):

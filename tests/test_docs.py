@@ -4,11 +4,11 @@ import importlib.util
 import re
 import shlex
 
+import operators_table
 import pytest
 from helpers import ROOT, python, small_net
 
 from subgraph_ext.api.model import as_model
-from subgraph_ext.ir import table
 from subgraph_ext.tools.cli import main
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,8 +45,8 @@ def test_the_commands_for_saved_models_run(tmp_path, monkeypatch):
 
 
 def test_the_table_of_operators_is_current():
-    assert (ROOT / "docs/operators.md").read_text() == table.markdown(), (
-        "run: python -m subgraph_ext.ir.table > docs/operators.md"
+    assert (ROOT / "docs/operators.md").read_text() == operators_table.markdown(), (
+        "run: python -m tests.operators_table > docs/operators.md"
     )
 
 

@@ -208,12 +208,16 @@ def _mark_sparse(graph: Graph, known: Mapping[str, Spec]) -> None:
 
 def _try_storage(node: Node) -> list[str | None]:
     """MXNet has no call that infers storage types, so the node runs once on zeros."""
-    if not node.inputs or any(None in ref.spec for ref in node.inputs):
+    specs = [ref.spec for ref in node.inputs]
+    takes_any_matrix = node.op == "dot" or all(each.stype == "csr" for each in specs)
+    if takes_any_matrix and any(each.shape is None for each in specs):
+        specs = [Spec((2, 2), each.dtype or "float32", each.stype) for each in specs]
+    if not specs or any(None in each for each in specs):
         return [None] * len(node.specs)
     alone = node.alone()
     zeros = {
-        own.node.name: mx.nd.zeros(ref.shape, dtype=ref.dtype, stype=ref.stype)
-        for own, ref in zip(alone.inputs, node.inputs)
+        own.node.name: mx.nd.zeros(spec.shape, dtype=spec.dtype, stype=spec.stype)
+        for own, spec in zip(alone.inputs, specs)
     }
     symbol = runtime.to_symbol(Graph(Ref(alone, output) for output in node.specs))
     try:

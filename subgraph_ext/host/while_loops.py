@@ -37,10 +37,11 @@ def run_padded(loop: Node, *inputs: Any) -> list[Any]:
     arrays = {ref.node.name: each.as_nd_ndarray() for ref, each in zip(alone.inputs, inputs)}
     arrays["count"] = mx.nd.zeros((1,))
     *results, count = runtime.run_unfused(runtime.to_symbol(_whole(_counting(alone))), arrays)
-    if not (rounds := int(count.asscalar())):  # MXNet has then seen no output's shape
+    rounds, stacks = int(count.asscalar()), results[: loop.attr("num_out_data")]
+    if stacks and not rounds:  # MXNet has then seen no output's shape
         with contextlib.suppress(mx.MXNetError):
             return runtime.run_unfused(runtime.to_symbol(static_form(_whole(alone))[0]), arrays)
-    for stacked in results[: loop.attr("num_out_data")]:
+    for stacked in stacks:
         if rounds < len(stacked):
             stacked[rounds:] = 0
     return results

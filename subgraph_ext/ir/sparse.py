@@ -34,7 +34,7 @@ def refusals(graph: Graph, others: Container[Node]) -> dict[Node, Refusal]:
     for node in reversed(graph.nodes):
         for ref in (ref for ref in node.inputs if ref.stype == "csr" and node not in others):
             is_narrow = ref.shape is not None and ref.shape[-1] <= _NARROW
-            if ref.node.is_param or ref.dtype != "float32":
+            if ref.node.is_param or ref.dtype not in ("float32", None):
                 found[node] = Refusal(f"'{ref.node.name}' is sparse, and no input of float32")
             elif not (is_narrow or _stays_sparse(node)):
                 found[node] = Refusal(f"it would make the sparse '{ref.node.name}' dense")

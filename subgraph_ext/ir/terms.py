@@ -35,6 +35,9 @@ class Term:
     def __abs__(self) -> Term:
         return self.then("abs")
 
+    def __matmul__(self, other: Term) -> Term:
+        return self.via(kinds.Matmul(), other)
+
     def apply(self, fused: FusedOp) -> Term:
         return Term(self.op, self.op.apply(self.step, fused))
 
@@ -69,12 +72,21 @@ class Term:
     def transpose(self, *axes: int) -> Term:
         return self.via(kinds.Transpose(axes))
 
+    def swapped(self, wanted: bool = True) -> Term:
+        """With each matrix transposed."""
+        return self.via(kinds.SwapAxes(-1, -2)) if wanted else self
+
     def expand(self, *axes: int) -> Term:
         """With axes of size 1, put in one after another."""
         return self.via(kinds.ExpandDims(axes[0])).expand(*axes[1:]) if axes else self
 
     def slice(self, axis: int, begin: int | None, end: int | None = None, step: int = 1) -> Term:
         return self.via(kinds.Slice((kinds.Range(axis, step, begin, end),)))
+
+    def padded(self, rank: int, *widths: tuple[int, int]) -> Term:
+        """With zeros before and after each of the last axes, of `rank` in all."""
+        before, after = zip(*[(0, 0)] * (rank - len(widths)), *widths)
+        return self.via(kinds.Pad("constant", 0.0, before, after)) if any(before + after) else self
 
     def items(self, axis: int, count: int) -> list[Term]:
         """Along an axis that must have this size, and that they lack."""

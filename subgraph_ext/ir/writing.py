@@ -73,9 +73,7 @@ def _lay_out(tensors: list[Step]) -> tuple[list[dict[str, Any]], list[np.ndarray
         table.append({"name": step.nodes[0], "offset": offset, "shape": data.shape})
         buffers.append(data.ravel())
         if data.itemsize != 4:
-            table[-1].update(
-                {"int8": True} if data.dtype == np.int8 else {"dtype": data.dtype.name}
-            )
+            table[-1]["dtype"] = data.dtype.name
             buffers.append(np.zeros(-data.nbytes % 4, np.int8))
         offset += (data.nbytes + 3) // 4
     return table, buffers

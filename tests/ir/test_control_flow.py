@@ -32,7 +32,7 @@ def decoder(b, x, count):
 
 def countdown(b, x, count):
     """One variable, nothing else, and a value that the test and the body both compute."""
-    _, (last,) = while_loop(lambda n: n - 1 > 0, lambda n: ([], [n - 1]), [count], 5)
+    _, (last,) = while_loop(lambda n: n - 1 > 0, lambda n: ([], [n - 1]), [count], 10**9)
     return [S.broadcast_add(layer(b)(x), last)]
 
 

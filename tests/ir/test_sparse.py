@@ -10,6 +10,7 @@ from helpers import assert_close, kernels, ops, ops_left, python, symbol_of
 import subgraph_ext
 from subgraph_ext.api.model import as_model
 from subgraph_ext.host import runtime
+from subgraph_ext.testing.builder import Builder
 
 sparse = pytest.importorskip("scipy.sparse")
 pytestmark = pytest.mark.usefixtures("classic")
@@ -49,6 +50,7 @@ def as_mxnet(matrix):
     )
 
 
+@pytest.mark.slow
 def test_a_factorization_machine_saves_as_one_region_and_answers_without_mxnet(tmp_path):
     symbol, params, expected = factorization_machine(10**6)
     model, reasons = as_model(symbol, [rows(4, 10**6)], params).optimized("onednn_ext", {})
@@ -81,6 +83,13 @@ def test_a_predictor_takes_every_form_of_the_matrix(options):
     assert halves.nnz == 2 * x.nnz, "the caller's matrix stays as it is"
     for other in (sparse.csr_matrix((3, 500)), (x > 1).astype("int64")):
         assert_close(pickle.loads(pickle.dumps(predictor))(data=other), expected(other))
+
+
+def test_it_needs_no_sample():
+    symbol, params, expected = factorization_machine(500)
+    block = subgraph_ext.optimize(symbol, params=params)
+    assert ops_left(symbol_of(block)) == []
+    assert_close(block(as_mxnet(x := rows(3, 500))), expected(x))
 
 
 def test_a_block_takes_mxnets_matrices():
@@ -138,13 +147,9 @@ def test_no_wide_matrix_is_made_dense(build, left):
 
 
 def test_a_model_for_dense_inputs_takes_a_sparse_one():
-    net = mx.gluon.nn.Dense(3, activation="tanh", in_units=50)
-    net.initialize()
-    x = rows(4, 50)
-    assert_close(
-        subgraph_ext.Predictor(net, np.ones((1, 50)))(x),
-        net(runtime.to_ndarray(x.toarray().astype("f"))),
-    )
+    b, x = Builder(), rows(4, 50)
+    model = b.model(b.dense(b.input(x.shape, x.toarray()) + 1, 3))
+    assert_close(subgraph_ext.Predictor(model)(x), model.run())
 
 
 def test_a_sparse_embedding_is_frozen():

@@ -29,7 +29,7 @@ from ..kinds import (
     Take,
 )
 from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
-from ..steps import FusedOp, Step
+from ..steps import Step
 from ..terms import Term, concat, stack
 from .arithmetic import combine, result_dtype
 from .layers import per_axis
@@ -44,12 +44,10 @@ _NEW_AXES: dict[str, dict[int, tuple[int, ...]]] = {
 
 
 @moves("space_to_depth")
-def space_to_depth(op: Lowering) -> Step:
+def space_to_depth(op: Lowering) -> Term:
     size = op.integer("block_size")
-    blocks = op.reshape(op.x, KEEP, KEEP, SPLIT, INFER, size, REST)
-    blocks = op.reshape(blocks, *[KEEP] * 4, SPLIT, INFER, size)
-    stacked = op.reshape(op.transpose(blocks, 0, 3, 5, 1, 2, 4), KEEP, MERGE, REST)
-    return op.reshape(stacked, KEEP, MERGE, REST)
+    blocks = op.terms[0].reshape(KEEP, KEEP, SPLIT, INFER, size, SPLIT, INFER, size)
+    return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(KEEP, MERGE, REST).reshape(KEEP, MERGE, REST)
 
 
 @moves("_np_moveaxis", "_npi_moveaxis")
@@ -131,12 +129,11 @@ def pad(op: Lowering) -> Step:
 
 
 @operator("_npi_diff")
-def difference(op: Lowering) -> Step:
+def difference(op: Lowering) -> Term:
     """Up to the eighth."""
-    y, axis = op.x, op.integer("axis", -1)
+    (y,), axis = op.terms, op.integer("axis", -1)
     for _ in range(int(op.choice("n", range(9), 1))):
-        later, earlier = sliced(op, y, [(axis, 1, None, 1)]), sliced(op, y, [(axis, 0, -1, 1)])
-        y = op.apply(later, FusedOp("sub", operand=earlier))
+        y = y.slice(axis, 1) - y.slice(axis, 0, -1)
     return y
 
 

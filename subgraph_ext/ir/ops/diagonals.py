@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
 
 from ...backend import Refusal
-from ..kinds import INFER, KEEP, Diagonal, Fill, Pad, SwapAxes
+from ..kinds import INFER, KEEP, Diagonal, Fill
 from ..lowering import FLOAT32_OR_INTEGER, Lowering, operator
 from ..terms import Term, concat, stack
 
@@ -19,12 +18,6 @@ def band(x: Term, fn: str, offset: int = 0) -> Term:
     return x.where((x.positions(-1) - x.positions(-2).expand(1)).then(fn, offset))
 
 
-def _padded(x: Term, rank: int, *widths: tuple[int, int]) -> Term:
-    """With zeros before and after each of the last axes."""
-    before, after = zip(*[(0, 0)] * (rank - len(widths)), *widths)
-    return x.via(Pad("constant", 0.0, before, after)) if any(before + after) else x
-
-
 def _diagonal(x: Term, offset: int) -> Term:
     return (x.slice(-1 if offset > 0 else -2, abs(offset)) if offset else x).via(Diagonal())
 
@@ -32,7 +25,7 @@ def _diagonal(x: Term, offset: int) -> Term:
 def _on_diagonal(x: Term, rank: int, offset: int) -> Term:
     square = band(x.expand(-1) + x.expand(-2).filled(0), "equal")
     above, below = max(offset, 0), max(-offset, 0)
-    return _padded(square, rank + 1, (below, above), (above, below))
+    return square.padded(rank + 1, (below, above), (above, below))
 
 
 @operator("_npi_tril", "_npi_triu")
@@ -88,21 +81,20 @@ def diagonal_indices(op: Lowering) -> Term:
     return stack(0, [op.terms[0].positions(0)] * op.rank_of(0)).cast("int64")
 
 
-def _triangle(op: Lowering, side: int) -> tuple[list[int], Callable[[Term], Term]]:
-    """The lengths of a lower triangle's rows, and what turns the node's triangle into that."""
+def _triangle(op: Lowering, side: int) -> tuple[list[int], bool]:
+    """The lengths of a lower triangle's rows, and whether the node's is that transposed."""
     offset, is_lower = op.integer("offset", 0), op.flag("lower", True)
     if not abs(offset) < side <= _MAX_SIDE:
         raise Refusal(f"it is empty, or has more than {_MAX_SIDE} rows")
-    is_upper = offset > 0 or not (offset or is_lower)
     lengths = [max(row + 1 - abs(offset), 0) for row in range(side)]
-    return lengths, lambda x: x.via(SwapAxes(-1, -2)) if is_upper else x
+    return lengths, offset > 0 or not (offset or is_lower)
 
 
 @operator("_linalg_extracttrian")
 def extract_triangle(op: Lowering) -> Term:
     """Up to 256 rows, and as many as in the samples."""
-    lengths, turned = _triangle(op, op.size_of(0, -1))
-    rows = turned(op.terms[0]).items(-2, len(lengths))
+    lengths, is_upper = _triangle(op, op.size_of(0, -1))
+    rows = op.terms[0].swapped(is_upper).items(-2, len(lengths))
     return concat(-1, [row.slice(-1, 0, length) for row, length in zip(rows, lengths) if length])
 
 
@@ -111,14 +103,14 @@ def make_triangle(op: Lowering) -> Term:
     """Up to 256 rows, and as many as in the samples."""
     count, rank = op.size_of(0, -1), op.rank_of(0)
     side, empty = (math.isqrt(8 * count + 1) - 1) // 2, abs(op.integer("offset", 0))
-    lengths, turned = _triangle(op, side + empty)
+    lengths, is_upper = _triangle(op, side + empty)
     x = op.terms[0].reshape(*[KEEP] * (rank - 1), count)
     rows = [
-        _padded(x.slice(-1, end - length, end), rank, (0, len(lengths) - length))
+        x.slice(-1, end - length, end).padded(rank, (0, len(lengths) - length))
         for length, end in zip(lengths, itertools.accumulate(lengths))
         if length
     ]
-    return turned(_padded(stack(-2, rows), rank + 1, (empty, 0), (0, 0)))
+    return stack(-2, rows).padded(rank + 1, (empty, 0), (0, 0)).swapped(is_upper)
 
 
 @operator("_npi_tril_indices", dtypes=FLOAT32_OR_INTEGER)

@@ -12,10 +12,11 @@ from typing import Any
 from ...backend import Refusal
 from ...graph import Node, Ref
 from .. import quantized
-from ..kinds import INFER, KEEP, Fill, Matmul, Split, SwapAxes
+from ..kinds import INFER, KEEP, Fill, Split
 from ..lowering import QUANTIZED, Lowering, operator
 from ..quantized import LEVELS, RANGE
 from ..steps import INFINITY, FusedOp, Step
+from ..terms import Term
 
 _OF_QUANTIZATION = (*RANGE, "quantized", "enable_float_output", "channel_wise_quantize")
 # What a node's body says as well.
@@ -65,10 +66,9 @@ def _tensors(op: Lowering) -> list[Tensor]:
         if at >= len(steps):
             raise Refusal("it lacks the range of an input")
         if not quantized.is_coded(refs[at]):
-            ends = [op.apply(each, FusedOp("abs")) for each in op.inputs[low : low + 2]]
-            largest = op.apply(ends[0], FusedOp("max", operand=ends[1]))
-            unit = op.apply(largest, FusedOp("div", _levels(refs[at].dtype)))
-            steps[at] = op.apply(op.cast(steps[at]), FusedOp("mul", operand=unit))
+            first, second = map(abs, op.terms[low : low + 2])
+            unit = first.max(second) / _levels(refs[at].dtype)
+            steps[at] = (op.terms[at].cast() * unit).step
             if steps[at].constant and (shape := refs[at].shape):
                 steps[at].shape, steps[at].rank = shape, len(shape)
     return [(step, ref.shape) for step, ref in zip(steps, refs)]
@@ -182,16 +182,16 @@ def quantized_function(op: Lowering) -> list[Step]:
 
 @_imported("_sg_onednn_selfatt_qk", "_sg_onednn_selfatt_valatt")
 def self_attention(op: Lowering) -> list[Step]:
-    *weights, projections = (step for step, _ in _tensors(op))
+    *weights, projections = (Term(op, step) for step, _ in _tensors(op))
 
-    def heads(index: int) -> Step:
-        part = op.step(Split(2, 3, index), projections)
-        return op.transpose(op.reshape(part, KEEP, KEEP, op.integer("heads"), INFER), 0, 2, 1, 3)
+    def heads(index: int) -> Term:
+        part = projections.via(Split(2, 3, index))
+        return part.reshape(KEEP, KEEP, op.integer("heads"), INFER).transpose(0, 2, 1, 3)
 
     if not weights:
-        return _results(op, op.step(Matmul(), heads(0), op.step(SwapAxes(-1, -2), heads(1))))
-    mixed = op.transpose(op.step(Matmul(), weights[0], heads(2)), 0, 2, 1, 3)
-    return _results(op, op.reshape(mixed, KEEP, KEEP, INFER))
+        return _results(op, (heads(0) @ heads(1).swapped()).step)
+    mixed = (weights[0] @ heads(2)).transpose(0, 2, 1, 3)
+    return _results(op, mixed.reshape(KEEP, KEEP, INFER).step)
 
 
 @_imported("_contrib_quantize_v2", "_contrib_requantize", "_contrib_dequantize", heavy=False)

@@ -7,14 +7,10 @@ import re
 import string
 
 from ...backend import Refusal
-from ..kinds import KEEP, MERGE, REST, Matmul, ReshapeLike, SwapAxes
+from ..kinds import KEEP, MERGE, REST, ReshapeLike
 from ..lowering import Lowering, operator
 from ..terms import Term, stack
 from .diagonals import band
-
-
-def _swapped(x: Term, wanted: bool) -> Term:
-    return x.via(SwapAxes(-1, -2)) if wanted else x
 
 
 def _scaled(op: Lowering, x: Term, key: str = "alpha") -> Term:
@@ -27,8 +23,8 @@ def gemm(op: Lowering) -> Term:
     """The matrices are the last two axes."""
     if op.integer("axis", -2) != -2 and op.integer("axis") != op.rank_of(0) - 2:
         raise Refusal("its matrices are not the last two axes")
-    a, b = (_swapped(x, op.flag(f"transpose_{side}")) for x, side in zip(op.terms, "ab"))
-    y = _scaled(op, a.via(Matmul(), b))
+    a, b = (x.swapped(op.flag(f"transpose_{side}")) for x, side in zip(op.terms, "ab"))
+    y = _scaled(op, a @ b)
     if op.node.op.endswith("2") or not op.number("beta", 1.0):
         return y
     return y + _scaled(op, op.terms[2], "beta")
@@ -37,14 +33,14 @@ def gemm(op: Lowering) -> Term:
 @operator("_linalg_syrk", heavy=True)
 def syrk(op: Lowering) -> Term:
     (x,), first = op.terms, op.flag("transpose")
-    return _scaled(op, _swapped(x, first).via(Matmul(), _swapped(x, not first)))
+    return _scaled(op, x.swapped(first) @ x.swapped(not first))
 
 
 @operator("_linalg_trmm", heavy=True)
 def trmm(op: Lowering) -> Term:
     triangle = band(op.terms[0], "less_equal" if op.flag("lower", True) else "greater_equal")
-    factors = _swapped(triangle, op.flag("transpose")), op.terms[1]
-    return _scaled(op, op.term(Matmul(), *factors[:: -1 if op.flag("rightside") else 1]))
+    a, b = triangle.swapped(op.flag("transpose")), op.terms[1]
+    return _scaled(op, b @ a if op.flag("rightside") else a @ b)
 
 
 @operator("khatri_rao")
@@ -104,7 +100,7 @@ def _contracted(op: Lowering, first: str, second: str, result: str) -> Term:
     b = _arranged(op.terms[1], second, batch + joined + cols)
     at = len(batch)
     left = _merged(_merged(a, at, len(rows)), at + 1, len(joined))
-    y = left.via(Matmul(), _merged(_merged(b, at, len(joined)), at + 1, len(cols)))
+    y = left @ _merged(_merged(b, at, len(joined)), at + 1, len(cols))
     y = y.via(ReshapeLike(at + 1, None, at + len(joined)), b)
     y = y.via(ReshapeLike(at, at + 1, at, at + len(rows)), a)
     return _arranged(y, batch + rows + cols, result)

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 from ...backend import Refusal
-from ..kinds import INFER, KEEP, SPLIT, Dot, Matmul, Size, Split, SwapAxes
+from ..kinds import INFER, KEEP, SPLIT, Dot, Matmul, Split
 from ..lowering import Lowering, operator
-from ..steps import FusedOp, Step
+from ..steps import Step
+from ..terms import Term
 
 
-def _swapped(op: Lowering, x: Step) -> Step:
-    return op.step(SwapAxes(-1, -2), x)
-
-
-def _over_root_of_width(op: Lowering, x: Step) -> Step:
-    return op.apply(x, FusedOp("div", operand=op.apply(op.step(Size(-1), x), FusedOp("sqrt"))))
+def _over_root_of_width(x: Term) -> Term:
+    return x / x.size(-1).then("sqrt")
 
 
 @operator("batch_dot", heavy=True)
-def batch_dot(op: Lowering) -> Step:
+def batch_dot(op: Lowering) -> Term:
     op.choice("forward_stype", (None, "default"), None)
-    a, b = (
-        _swapped(op, x) if op.flag(f"transpose_{side}") else x for x, side in zip(op.inputs, "ab")
-    )
-    return op.step(Matmul(strict=True), a, b)
+    a, b = (x.swapped(op.flag(f"transpose_{side}")) for x, side in zip(op.terms, "ab"))
+    return a.via(Matmul(strict=True), b)
 
 
 @operator("_npi_matmul", "_npi_dot", "_np_dot", heavy=True)
@@ -41,35 +36,29 @@ def dot(op: Lowering) -> Step:
 
 
 @operator("_contrib_div_sqrt_dim")
-def div_sqrt_dim(op: Lowering) -> Step:
-    return _over_root_of_width(op, op.x)
+def div_sqrt_dim(op: Lowering) -> Term:
+    return _over_root_of_width(op.terms[0])
 
 
-def _heads(op: Lowering, x: Step, parts: int, index: int) -> Step:
+def _heads(x: Term, parts: int, index: int) -> Term:
     """One projection out of (time, batch, heads * parts * width), as (batch * heads, time, width)."""
-    split = op.reshape(x, KEEP, KEEP, op.integer("heads"), INFER)
-    part = op.step(Split(3, parts, index), split)
-    return op.reshape(op.transpose(part, 1, 2, 0, 3), INFER, KEEP, KEEP, reverse=True)
+    part = x.reshape(KEEP, KEEP, x.op.integer("heads"), INFER).via(Split(3, parts, index))
+    return part.transpose(1, 2, 0, 3).reshape(INFER, KEEP, KEEP, reverse=True)
+
+
+@operator(*(f"_contrib_interleaved_matmul_{kind}_qk" for kind in ("selfatt", "encdec")), heavy=True)
+def interleaved_scores(op: Lowering) -> Term:
+    x, *memory = op.terms
+    queries = _heads(x, 1 if memory else 3, 0)
+    keys = _heads(memory[0], 2, 0) if memory else _heads(x, 3, 1)
+    return _over_root_of_width(queries) @ keys.swapped()
 
 
 @operator(
-    "_contrib_interleaved_matmul_selfatt_qk", "_contrib_interleaved_matmul_encdec_qk", heavy=True
+    *(f"_contrib_interleaved_matmul_{kind}_valatt" for kind in ("selfatt", "encdec")), heavy=True
 )
-def interleaved_scores(op: Lowering) -> Step:
-    if len(op.inputs) == 1:
-        queries, keys = _heads(op, op.x, 3, 0), _heads(op, op.x, 3, 1)
-    else:
-        queries, keys = _heads(op, op.x, 1, 0), _heads(op, op.inputs[1], 2, 0)
-    return op.step(Matmul(), _over_root_of_width(op, queries), _swapped(op, keys))
-
-
-@operator(
-    "_contrib_interleaved_matmul_selfatt_valatt",
-    "_contrib_interleaved_matmul_encdec_valatt",
-    heavy=True,
-)
-def interleaved_values(op: Lowering) -> Step:
-    parts = 3 if "selfatt" in op.node.op else 2
-    mixed = op.step(Matmul(), op.inputs[1], _heads(op, op.x, parts, parts - 1))
-    by_head = op.reshape(mixed, SPLIT, INFER, op.integer("heads"), KEEP, KEEP)
-    return op.reshape(op.transpose(by_head, 2, 0, 1, 3), KEEP, KEEP, INFER)
+def interleaved_values(op: Lowering) -> Term:
+    (x, weights), parts = op.terms, 3 if "selfatt" in op.node.op else 2
+    mixed = weights @ _heads(x, parts, parts - 1)
+    by_head = mixed.reshape(SPLIT, INFER, op.integer("heads"), KEEP, KEEP)
+    return by_head.transpose(2, 0, 1, 3).reshape(KEEP, KEEP, INFER)

@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 from ...backend import Refusal
-from ..kinds import INFER, KEEP, ExpandDims, LengthMask, Lrn, Map, ReshapeLike, Softmax, Standardize
+from ..kinds import (
+    INFER,
+    KEEP,
+    ExpandDims,
+    LengthMask,
+    Lrn,
+    Map,
+    Reduce,
+    ReshapeLike,
+    Softmax,
+    Standardize,
+)
 from ..lowering import Lowering, operator
 from ..steps import INFINITY, FusedOp, Step
-from .pooling import reduce
+from ..terms import Term
 
 
 def _scale_and_shift(op: Lowering, x: Step, scale: Step, shift: Step, axis: int) -> Step:
@@ -69,13 +80,12 @@ def instance_norm(op: Lowering) -> Step:
 
 
 @operator("L2Normalization")
-def l2_normalization(op: Lowering) -> Step:
+def l2_normalization(op: Lowering) -> Term:
     """Every mode."""
     modes = {"instance": ((0,), True), "channel": ((1,), False), "spatial": ((0, 1), True)}
-    axes, exclude = modes[op.choice("mode", tuple(modes), "instance")]
-    total = reduce(op, op.apply(op.x, FusedOp("square")), "sum", axes, exclude)
-    norm = op.apply(total, FusedOp("add", op.number("eps", 1e-10)), FusedOp("sqrt"))
-    return op.apply(op.x, FusedOp("div", operand=norm))
+    (x,), (axes, exclude) = op.terms, modes[op.choice("mode", tuple(modes), "instance")]
+    total = x.then("square").via(Reduce("sum", axes, exclude, keepdims=True))
+    return x / (total + op.number("eps", 1e-10)).then("sqrt")
 
 
 @operator("LRN", heavy=True)

@@ -6,21 +6,19 @@ from ...backend import Refusal
 from ..kinds import (
     INFER,
     KEEP,
-    Concat,
     Conv,
     DeformedPatches,
     GridSample,
     MakeGrid,
-    Pad,
     Pool,
+    Reduce,
     RegionPool,
 )
 from ..lowering import Lowering, operator
-from ..steps import FusedOp, Step
+from ..steps import Step
+from ..terms import Term, concat
 from .boxes import at_least
 from .layers import per_axis
-from .pooling import reduce
-from .shapes import sliced
 
 _MAX_SAMPLES = 1024  # as in lib_src/steps/detection/regions.cc
 _MAX_REACH = 20  # displacements to each side; FlowNet has 10
@@ -123,7 +121,7 @@ def spatial_transformer(op: Lowering) -> Step:
 
 
 @operator("Correlation", heavy=True)
-def correlation(op: Lowering) -> Step:
+def correlation(op: Lowering) -> Term:
     """Up to 41 by 41 displacements."""
     kernel, stride, apart = (
         at_least(op, key, 1, 1) for key in ("kernel_size", "stride1", "stride2")
@@ -131,20 +129,14 @@ def correlation(op: Lowering) -> Step:
     far, pad = at_least(op, "max_displacement", 0, 1), at_least(op, "pad_size", 0, 0)
     if (reach := far // apart) > _MAX_REACH:
         raise Refusal("it has too many displacements")
-    border = (0, 0, pad, pad)
-    first, second = (op.step(Pad("constant", 0.0, border, border), x) for x in op.inputs)
+    first, second = (x.padded(4, (pad, pad), (pad, pad)) for x in op.terms)
 
-    def moved(x: Step, *by: int) -> Step:
-        return sliced(op, x, [(axis, far + n, n - far or None, 1) for axis, n in enumerate(by, 2)])
+    def moved(x: Term, down: int, right: int) -> Term:
+        return x.slice(2, far + down, down - far or None).slice(3, far + right, right - far or None)
 
-    def compared(other: Step) -> list[FusedOp]:
-        if op.flag("is_multiply", True):
-            return [FusedOp("mul", operand=other)]
-        return [FusedOp("sub", operand=other), FusedOp("abs")]
-
-    shifts = range(-reach * apart, reach * apart + 1, apart)
+    shifts, centre = range(-reach * apart, reach * apart + 1, apart), moved(first, 0, 0)
     others = (moved(second, down, right) for down in shifts for right in shifts)
-    maps = (reduce(op, op.apply(moved(first, 0, 0), *compared(x)), "mean", (1,)) for x in others)
-    y = op.step(Concat(1), *maps)
+    maps = (centre * x if op.flag("is_multiply", True) else abs(centre - x) for x in others)
+    y = concat(1, [each.via(Reduce("mean", (1,), keepdims=True)) for each in maps])
     window = Pool("avg", (), (kernel, kernel), (stride, stride), (0, 0), "valid")
-    return y if kernel == stride == 1 else op.step(window, y)
+    return y if kernel == stride == 1 else y.via(window)

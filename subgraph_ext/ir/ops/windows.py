@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from ...backend import Refusal
-from ..kinds import INFER, KEEP, MERGE, SPLIT, GatherNd, Pad, Pool, Reduce
+from ..kinds import INFER, KEEP, MERGE, SPLIT, GatherNd, Pool, Reduce
 from ..lowering import Lowering, operator
 from ..steps import Step
 from ..terms import Term, stack
@@ -18,9 +18,7 @@ _MAX_TAPS = 1024
 
 def _zero_padded(x: Term, before: tuple[int, ...], after: tuple[int, ...]) -> Term:
     """Along the axes after the channels."""
-    return (
-        x.via(Pad("constant", 0.0, (0, 0, *before), (0, 0, *after))) if any(before + after) else x
-    )
+    return x.padded(2 + len(before), *zip(before, after))
 
 
 def _window(op: Lowering) -> tuple[list[tuple[int, ...]], tuple[int, ...], tuple[int, ...]]:

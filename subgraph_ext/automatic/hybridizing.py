@@ -31,6 +31,9 @@ _CALLS_BEFORE_WARNING = 8  # a script may call a block a few times to initialise
 _MOST_SIGNATURES = 4096
 # Looking at this many settings takes as long as calling one operator from Python.
 _LEAST_ITEMS, _ITEMS_PER_NODE = 10_000, 500
+# Costs in calls, of which a block may spend so many ahead. Each call earns one back.
+_TRACE_COST, _PROOF_COST, _MOST_CREDIT = 300, 5, 1500
+_UNSETTLED = "its settings or its inputs' shapes change too often for hybridizing to pay"
 _WARM_SHARE = 0.7  # of a first call's time, which we also slow down by following its code
 _FIRST_CALL = "a graph this large takes over only when the block is called again"
 
@@ -55,6 +58,7 @@ class _Status:
         self.lock = threading.Lock()  # a CachedOp serves one thread at a time
         self.refusal = ""
         self.has_settled = self.was_called = False
+        self.credit = _MOST_CREDIT
         self.proven: set[Hashable] = set()  # signatures
         self.containers: Any = None  # the results' lists and tuples
 
@@ -146,17 +150,33 @@ def _call_hybridized(
     if is_stale or len(status.proven) == _MOST_SIGNATURES:
         status.proven.clear()
         snapshot = None
+    status.credit = min(status.credit + 1, _MOST_CREDIT)
     if _kind_of(args) in status.proven:
         return _repacked(_as_graph(block, run), status.containers)
+    if status.credit < 0 and asked.is_optional:
+        _count(block, _UNSETTLED)
+        return run()
+    status.credit -= _PROOF_COST if snapshot else _TRACE_COST
+    return _call_both_ways(block, status, asked, args, run, snapshot)
 
-    record, start = record_of_block(block), time.perf_counter()
+
+def _call_both_ways(
+    block: Any,
+    status: _Status,
+    asked: request.Request,
+    args: Sequence[Any],
+    run: Callable[[], Any],
+    snapshot: Snapshot | None,
+) -> Any:
+    """As written, and then as a graph, which must agree. Without a snapshot it is traced anew."""
+    start = time.perf_counter()
     is_traced, snapshot = snapshot is not None, snapshot or Snapshot(block)
     generators = _random_state()
     with request.suspended(), snapshot.following_code():  # some children may be hybridized
         written = run()
     if report.is_wanted() and _are_arrays(written):
         runtime.finished(_leaves(written))
-    seconds = time.perf_counter() - start
+    seconds, record = time.perf_counter() - start, record_of_block(block)
     try:
         with record.compiling():
             if (changed := snapshot.change()) and not status.has_settled:

@@ -40,8 +40,10 @@ class Record(Figures):
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
         start = time.perf_counter()
-        yield
-        self.compile_seconds += time.perf_counter() - start
+        try:
+            yield
+        finally:
+            self.compile_seconds += time.perf_counter() - start
 
     @property
     def wants_timing(self) -> bool:

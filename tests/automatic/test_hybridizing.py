@@ -180,6 +180,18 @@ def test_a_block_with_too_much_to_watch_stays_as_written(records):
     assert "would take too long" in " ".join(next(iter(records)).fallbacks)
 
 
+def test_a_block_whose_settings_keep_changing_is_seldom_traced(when_it_pays, records):
+    net = Net(lambda n, y: y * n.factor, factor=0)
+    for net.factor in range(1, 41):
+        assert_close(net(ones()), ones() * 3 * net.factor)
+    (record,) = records
+    (why,) = record.fallbacks
+    assert record.optimized == 6 and "change too often" in why
+    for _ in range(300):
+        net(ones())
+    assert record.optimized > 6, "it returns once they rest"
+
+
 def test_a_new_child_and_a_new_hook_are_seen():
     net, seen = nn.HybridSequential(), []
     net.add(Net(lambda n, y: -y))

@@ -6,6 +6,7 @@
 #include "compile/arena.h"
 #include "compile/limits.h"
 #include "compile/slicing.h"
+#include "platform/pages.h"
 #include "runtime/checking.h"
 #include "steps/cast.h"
 
@@ -291,7 +292,9 @@ Place Builder::packed_bytes(const BlockKey& key, i64 bytes,
                             const std::function<void(const Block&)>& fill) {
   return owned(key.blocks.get(key.text + ' ' + std::to_string(bytes), [&] {
     const auto block = std::make_shared<Block>(bytes);
+    if (request.plain) prefer_small_pages(block->data(), bytes);  // a saved model is starting
     fill(*block);
+    if (request.plain) prefer_huge_pages(block->data(), bytes);
     return block;
   }));
 }

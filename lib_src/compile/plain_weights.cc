@@ -21,8 +21,8 @@ using Bits = u32 __attribute__((vector_size(16), aligned(4), may_alias));
 
 constexpr i64 kLeastCount = 64 << 10;
 // Giving a weight back takes half a millisecond, and so a small model's start would be a fifth
-// longer. This many numbers stay.
-constexpr i64 kAllowance = 2 << 20;
+// longer. Small weights stay, up to an allowance of numbers.
+constexpr i64 kSmallCount = 512 << 10, kAllowance = 2 << 20;
 // A code says what to add to a number's bits, modulo 4: nothing, 1 or -1. The fourth is an
 // exception. Each lane of a vector holds the codes of its 16 numbers of a group.
 constexpr u32 kException = 2;
@@ -131,7 +131,7 @@ void PlainWeights::offer(const float* plain, i64 rows, i64 depth, std::vector<fl
     if (weights_.count(plain)) return;
     i64 kept = count;
     for (const auto& [address, weight] : weights_) kept += weight.unpack ? 0 : weight.count;
-    if (kept <= kAllowance) return void(weights_[plain].count = count);
+    if (count < kSmallCount && kept <= kAllowance) return void(weights_[plain].count = count);
   }
   // The packing ran in this thread's mode, which may round otherwise or take subnormals for zeros.
   const auto is_subnormal = [](float value) {
@@ -169,9 +169,7 @@ void PlainWeights::release() {
     weight.is_released = true;
     const i64 begin = round_up(reinterpret_cast<i64>(plain), page),
               end = reinterpret_cast<i64>(plain + weight.count) / page * page;
-    // The system would otherwise fill the ends of the gap again, to make huge pages.
-    for (const int advice : {MADV_NOHUGEPAGE, MADV_DONTNEED})
-      madvise(reinterpret_cast<void*>(begin), end - begin, advice);
+    madvise(reinterpret_cast<void*>(begin), end - begin, MADV_DONTNEED);
   }
 }
 

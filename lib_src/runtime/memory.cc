@@ -8,12 +8,11 @@
 #include <cstring>
 
 #include "plan/tensor.h"
+#include "platform/pages.h"
 #include "platform/resources.h"
 
 namespace sx {
 namespace {
-
-constexpr i64 kHugePage = 2 << 20;
 
 #if defined(__SANITIZE_ADDRESS__)
 constexpr i64 kMapFrom = kMaxElements * 8;  // the sanitizer checks only what malloc gives
@@ -36,8 +35,7 @@ Block::Block(i64 bytes) : bytes_(round_up(std::max<i64>(bytes, 1), 64)) {
       mmap(nullptr, bytes_ + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   require(mapping_ != MAP_FAILED, "out of memory: cannot allocate ", bytes_, " bytes");
   data_ = reinterpret_cast<void*>(round_up(reinterpret_cast<i64>(mapping_), kHugePage));
-  // Whole huge pages only, so that none is part empty. The advice is optional.
-  madvise(data_, bytes_ / kHugePage * kHugePage, MADV_HUGEPAGE);
+  prefer_huge_pages(data_, bytes_);
 }
 
 Block::~Block() {

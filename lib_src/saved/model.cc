@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "platform/threads.h"
+
 namespace sx {
 namespace {
 
@@ -71,7 +73,8 @@ SavedModel::SavedModel(const Source& symbol, const Source* params,
   has_scalars_ = graph.has_scalars;
   blaming("cannot load " + path, [&] { open_regions(graph, options); });
   const WeightSources sources(params, weights);
-  bind_variables(graph, sources, options.threads.value_or(stages_[0].region->plan().threads));
+  bind_variables(graph, sources,
+                 usable_threads(options.threads.value_or(stages_[0].region->plan().threads)));
   if (params) params->require_unchanged();
   if (inputs_.size() > kMaxPorts) needs_mxnet_for({text("over ", kMaxPorts, " inputs")}, path);
   for (const Stage& stage : stages_) {

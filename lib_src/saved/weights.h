@@ -45,7 +45,7 @@ class Weights {
   const std::vector<NamedArray>& all() const { return arrays_; }
 
  private:
-  Array allocate(const std::string& name, const Dims& dims, int dtype);
+  Array allocate(const std::string& name, const Dims& dims, int dtype, bool is_frozen);
 
   std::list<Block> blocks_;
   std::list<Dims> shapes_;

@@ -289,7 +289,7 @@ def test_loading_needs_no_thread_signal_or_file_of_its_own(large):
 def test_a_weight_that_is_held_only_packed_comes_back_bit_for_bit(tmp_path, classic, odd_scale):
     """Small images take the direct algorithm, and large ones pack the plain weights anew."""
     b = Builder()
-    y = b.batch_norm(b.conv(b.input((1, 499, 2, 2)), 471), fix_gamma=False)
+    y = b.batch_norm(b.conv(b.input((1, 251, 2, 2)), 235), fix_gamma=False)
     model = b.model(b.dense(mx.sym.mean(y, axis=(2, 3)), 777))
     weight, gamma = (
         next(v for k, v in model.params.items() if k.endswith(e)) for e in ("weight", "gamma")
@@ -299,10 +299,10 @@ def test_a_weight_that_is_held_only_packed_comes_back_bit_for_bit(tmp_path, clas
     optimized = model.optimized("onednn_ext", {})[0]
     predictor = Predictor(optimized.save(tmp_path / "model")[0])
     (frozen,) = optimized.params.values()
-    for size in (2, 16, 2):
+    for size in (2, 24, 2):
         with np.load(io.BytesIO(predictor.__getstate__()["params"])) as held:
             assert [each.tobytes() for each in held.values()] == [frozen.asnumpy().tobytes()]
-        x = np.random.default_rng(size).standard_normal((1, 499, size, size), np.float32)
+        x = np.random.default_rng(size).standard_normal((1, 251, size, size), np.float32)
         assert_close(predictor(x), replace(model, samples={"x0": mx.nd.array(x)}).reference())
         subgraph_ext.clear_cache()
 

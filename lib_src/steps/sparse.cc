@@ -33,6 +33,7 @@ struct CheckedRows {
 };
 
 void add_multiple(float* __restrict sums, float factor, const float* __restrict row, i64 count) {
+#pragma omp simd
   for (i64 at = 0; at < count; ++at) sums[at] += factor * row[at];
 }
 

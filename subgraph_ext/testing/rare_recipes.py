@@ -22,7 +22,7 @@ def special_function(b: Builder, x: Any, shape: Shape) -> Any:
 @recipe
 def accumulation(b: Builder, x: Any, shape: Shape) -> Any:
     axis = _axis(b, shape)
-    running = sym.np.cumsum(x.as_np_ndarray(), axis=axis).as_nd_ndarray()
+    running = sym.np.cumsum(x.as_np_ndarray(), axis=axis % len(shape)).as_nd_ndarray()
     attrs = {"axis": axis, "keepdims": b.pick(False, True)}
     return b.pick(running, sym.prod(sym.tanh(x) / 8 + 1, **attrs), sym.norm(x, **attrs))
 

@@ -13,6 +13,7 @@ from .graph import Graph, Node, Ref
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 _new_tuple = tuple.__new__  # a third of the time of a NamedTuple's own constructor
+_MANY_OBJECTS = 20_000
 _ESCAPE = re.compile(r"\\(u....|.)")
 
 
@@ -25,6 +26,8 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if gc.get_count()[0] > _MANY_OBJECTS:
+                gc.collect(1)  # once, and not again in the middle of a later call
             gc.enable()
 
 

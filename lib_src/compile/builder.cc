@@ -48,9 +48,12 @@ void Builder::plan_destinations() {
   for (const Step& step : plan.steps) {
     if (step.kind != "concat" || !step.post.empty() || plan.constant[step.value]) continue;
     const i64 axis = step.as<AlongAxis>().within(dims(step.value));
+    // One column has no layout to speak of. It must not choose that of a wide table that it joins.
+    const bool has_wide_part = dims(step.value)[axis] > static_cast<i64>(step.inputs.size());
     i64 begin = 0;
     for (int value : step.inputs) {
-      if (depths[value] < kMaxJoinDepth && type(value) == type(step.value) &&
+      const bool is_copied = has_wide_part && dims(value)[axis] == 1;
+      if (!is_copied && depths[value] < kMaxJoinDepth && type(value) == type(step.value) &&
           destinations_.emplace(value, Destination{step.value, kAbsent, axis, begin}).second) {
         depths[step.value] = std::max(depths[step.value], depths[value] + 1);
       }

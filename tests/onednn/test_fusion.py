@@ -314,3 +314,13 @@ def test_wide_layers_on_inputs_with_many_zeros(seed):
     y = b.pick(sym.relu, sym.tanh)(b.conv(sym.relu(y), width, (1, 1)) + y)
     options = {"winograd": False, "threads": b.between(1, 3)}
     assert assert_right(b.model(y), "onednn_ext", options) == "right"
+
+
+def test_a_new_column_does_not_transpose_the_table_that_it_joins():
+    b = Builder()
+    history, sample = b.input((128, 300)), b.input((128, 4))
+    column = sym.tanh(sym.slice_axis(sample, axis=1, begin=1, end=2))
+    model = b.model(sym.concat(history, column, dim=1), b.dense(sample, 3))
+    (region,) = subgraph_ext.explain(model)["regions"]
+    assert "concat" in [step["step"] for step in region["steps"]] and not region["conversions"]
+    assert_close(model.optimized("onednn_ext", {})[0].run(), model.run())

@@ -13,7 +13,6 @@ from ..host.gluon import internals
 from ..serving.arrays import nearest_in_mxnet
 from ..serving.sparse import Csr
 from ..signature.arguments import mapped
-from .sparse import as_csr_ndarray
 
 
 def as_array(value: Any, keeps_float64: bool = False) -> Any:
@@ -26,6 +25,12 @@ def as_array(value: Any, keeps_float64: bool = False) -> Any:
     elif not isinstance(value, mx.nd.NDArray):
         raise TypeError(f"a sample input must be an array, not {type(value).__name__}")
     return runtime.to_ndarray(value)
+
+
+def as_csr_ndarray(matrix: Csr) -> Any:
+    if not matrix.count:
+        return mx.nd.sparse.zeros("csr", matrix.shape)
+    return mx.nd.sparse.csr_matrix(tuple(matrix.parts), matrix.shape, dtype="float32")
 
 
 def _is_double(value: Any) -> bool:

@@ -15,6 +15,7 @@ from ..graph import Graph, Spec
 from ..host import eager, inference, runtime, signatures, subgraphs
 from ..host.calibration import batches
 from ..host.compiling.recompiling import reconfigured
+from ..host.compiling.storage import settle_storage
 from ..host.compiling.symbols import optimize_symbol
 from ..host.gluon import internals, tracing
 from ..host.gluon.building import as_block
@@ -26,7 +27,6 @@ from .inputs import guess_inputs, require_complete, require_known, training_hint
 from .labels import cut_labels
 from .outputs import Choice, choose_outputs
 from .saved import read_model
-from .sparse import settle_storage
 from .widening import widen
 
 

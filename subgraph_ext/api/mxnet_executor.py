@@ -14,6 +14,7 @@ import numpy as np
 
 from ..host import notices, runtime, signatures
 from ..host.calling.caller import Caller
+from ..host.compiling.storage import CSR, STORAGE
 from ..host.gluon import comparing
 from ..partition.rewrite import is_copy, names_artifact
 from ..serving.arrays import delivered
@@ -22,11 +23,10 @@ from ..serving.native_executor import NativeExecutor, UnknownSymbol
 from ..serving.sparse import Csr
 from ..signature import Input, Signature
 from . import mxnet_thread, regions
-from .dtypes import as_arguments, variable_dtypes
+from .dtypes import as_arguments, as_csr_ndarray, variable_dtypes
 from .integers import is_exact_in
 from .model import Model, as_model
 from .saved import read_model
-from .sparse import CSR, STORAGE, as_csr_ndarray
 
 T = TypeVar("T")
 

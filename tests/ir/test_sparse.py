@@ -159,3 +159,12 @@ def test_a_sparse_embedding_is_frozen():
     block = subgraph_ext.optimize(symbol, x := mx.nd.array([1, 8, 3]), params={"t": table})
     assert ops_left(symbol_of(block)) == [] and "t" not in block.collect_params()
     assert_close(block(x), np.eye(9, 4, dtype="f")[[1, 8, 3]])
+
+
+def test_optimize_for_freezes_the_tables_too():
+    symbol, params, expected = factorization_machine(500)
+    args = {**params, "data": as_mxnet(x := rows(3, 500)), "out_label": mx.nd.zeros((3, 1))}
+    inputs = [name for name in symbol.list_inputs() if name not in params]
+    fast = symbol.optimize_for("onednn_ext", args, {}, inputs=inputs)
+    assert ops_left(fast) == [] and not {"v", "w"} & set(args)
+    assert_close(runtime.run_unfused(fast, args), expected(x))

@@ -10,12 +10,13 @@ from typing import Any
 import mxnet as mx
 from mxnet.executor import Executor
 
-from ...backend import HOST_BACKENDS
+from ...backend import HOST_BACKENDS, PROPERTY_SUFFIX
 from ...graph import Spec
 from ...partition.rewrite import names_artifact
 from .. import notices, runtime, signatures
 from ..compiling import variables
 from ..compiling.recompiling import reconfigured
+from ..compiling.storage import with_dense_tables
 from ..compiling.symbols import optimize_symbol
 from ..libraries import names
 from ..patching import arguments
@@ -50,11 +51,17 @@ def optimize_for(original: Any, symbol: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(given, dict):
             raise TypeError(f"'{kind}' must be a dict of NDArrays, not {type(given).__name__}")
     arrays = {unprefixed(key): array for given in dicts.values() for key, array in given.items()}
-    result = optimize_symbol(symbol, call["backend"], arrays, call["kwargs"], call["ctx"], hints)
-    inputs = variables.inputs_of(symbol, result.params, call["kwargs"].get("inputs"))
+    backend, options = call["backend"], call["kwargs"]
+    freezes = options.get("freeze") in (None, True, "True") and not backend.endswith(
+        PROPERTY_SUFFIX
+    )
+    source, tables = with_dense_tables(symbol, arrays if freezes else {}, options.get("inputs"))
+    result = optimize_symbol(source, backend, {**arrays, **tables}, options, call["ctx"], hints)
+    unfrozen = {name: tables[name] for name in tables if name in result.symbol.list_inputs()}
+    inputs = variables.inputs_of(symbol, result.params, options.get("inputs"))
     samples = {name: runtime.spec_of(arrays[name]) for name in inputs if name in arrays}
     signatures.record(result.symbol, inputs, {**hints, **samples})
-    _update_dicts(dicts, symbol, result.symbol, result.changed)
+    _update_dicts(dicts, symbol, result.symbol, {**unfrozen, **result.changed})
     if result.refusal:
         notices.warn(result.refusal)
     return result.symbol

@@ -3,22 +3,37 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Mapping
 from typing import Any
 
-import mxnet as mx
-
-from ..graph import Graph, Node, Ref
-from ..host import runtime
-from ..serving.sparse import Csr
+from ...graph import Graph, Node, Ref
+from .. import runtime
+from .variables import likely_params
 
 STORAGE, DENSE, CSR = "__storage_type__", "0", "2"
 _SMALL_TABLE = 1 << 28  # elements; a larger one that is mostly zeros stays sparse
 
 
-def as_csr_ndarray(matrix: Csr) -> Any:
-    if not matrix.count:
-        return mx.nd.sparse.zeros("csr", matrix.shape)
-    return mx.nd.sparse.csr_matrix(tuple(matrix.parts), matrix.shape, dtype="float32")
+def with_dense_tables(
+    symbol: Any, arrays: Mapping[str, Any], inputs: Collection[str] | None
+) -> tuple[Any, dict[str, Any]]:
+    """For weights and samples in one dict: the symbol, and the tables that became dense."""
+    tables = {
+        name: array for name, array in arrays.items() if getattr(array, "stype", "") == "row_sparse"
+    }
+    if not tables:
+        return symbol, {}
+    graph = runtime.to_graph(symbol)
+    params = (
+        likely_params(graph, (), by_role_alone=False)
+        if inputs is None
+        else set(tables) - set(inputs)
+    )
+    tables = {name: array for name, array in tables.items() if name in params}
+    if not settle_storage(graph, tables, {}):
+        return symbol, {}
+    dense = {name: array for name, array in tables.items() if array.stype == "default"}
+    return runtime.to_symbol(graph, like=symbol), dense
 
 
 def settle_storage(graph: Graph, params: dict[str, Any], samples: dict[str, Any]) -> bool:

@@ -95,6 +95,11 @@ void emit_pass(Builder& builder, const Tensor& from, const FusedOps& ops, const 
                          std::min(width, cols - col),
                          0,
                          0};
+      if (cols == 1 && base.count == 0) {  // a vector with one lane would stall on every row
+        for (i64 r = 0; r < tile.rows; ++r)
+          tile.dst[r * tile.dst_stride] = tile.src[r * tile.src_stride];
+        continue;
+      }
       if (!contiguous) {
         copy_matrix(tile.src, tile.src_stride, src.strides.back(), tile.dst, tile.dst_stride,
                     tile.rows, tile.cols);

@@ -38,6 +38,13 @@ struct SparseKernel : Kernel<SparseGemm> {
   i64 (*mark)(const Rows&, i64 row_step, std::uint64_t* masks);
 };
 
+// Winograd's inner product, in the panels of the table's `gemm`.
+struct PairedKernel : Kernel<PairedGemm> {
+  // The rows are not gathered. Their copy may lie where they do.
+  void (*pair)(const Rows&, const PanelSample&, PairedRows& copy);
+  void (*weigh)(const float* panel, i64 depth, i64 cols, const PanelSample&, const ColumnSums&);
+};
+
 // The transforms for one filter size and one tile of outputs. The table's `gemm` runs between them.
 struct WinogradKernel {
   Types types;
@@ -108,6 +115,8 @@ struct Products {
   Kernel<Gemv> gemv;                // its tile is as many panels as it best takes at once
 };
 
+constexpr i64 kMixedBlock = 64;
+
 // In i8/api.h.
 struct ByteDepthwise;
 struct BytePool;
@@ -121,7 +130,8 @@ struct RowCode;
 struct Table : Products {
   const char *name, *integer_name;
 
-  List<Products> narrow_products;  // a row for each other storage type that these units can widen
+  List<Products> narrow_products;   // a row for each other storage type that these units can widen
+  const PairedKernel* paired_gemm;  // null where it cannot gain
   Kernel<GroupedGemm> grouped_gemm;
   Kernel<DepthwiseRow> depthwise;
   List<WinogradKernel> winograd;
@@ -164,6 +174,8 @@ struct Table : Products {
   // data * scale + bias, from up to `kMostPlanes` runs of floats to pixels of that many bytes.
   void (*quantize_planes)(const float* data, i64 plane_stride, i64 planes, i64 count,
                           const float* scale, const float* bias, std::uint8_t* pixels);
+  // The step `mix`, on whole blocks. It may run in place.
+  void (*mix_blocks)(const float* from, float* to, i64 count);
   // Spreads a row over the bytes. Its scale is NaN if it holds a NaN or an infinity.
   RowCode (*quantize_row)(const FloatRow&, std::uint8_t* bytes);
   // True where products add in 32 bits. Elsewhere, whether, in each 8 weights, those at 0, 1, 4, 5

@@ -21,6 +21,7 @@ void integers::SX_ISA(Table& table) {
   table.byte_pool = byte_pool;
   table.requantize = requantize;
   table.quantize_planes = quantize_planes;
+  table.mix_blocks = mix_blocks;
   table.quantize_row = quantize_row;
   table.cannot_saturate = cannot_saturate;
 }

@@ -28,10 +28,10 @@ namespace sx::kernels {
 namespace {
 
 // SX_EMULATE_AVX512 gives that build's sizes to any CPU, so that its logic can be tested there.
-// Skipping zeros was measured with AVX2 alone, where six panels' slabs fit the first-level cache.
 #if defined(__AVX512F__) || defined(SX_EMULATE_AVX512)
+#define SX_PAIRS  // with 16 registers, the loads of a paired product take what its adders gain
 constexpr int kLanes = 16, kRegisters = 32;
-constexpr bool kSkippingZerosGains = false;
+constexpr bool kSkippingZerosGains = true;
 #elif defined(__AVX2__)
 constexpr int kLanes = 8, kRegisters = 16;
 constexpr bool kSkippingZerosGains = true;
@@ -60,11 +60,15 @@ SX_INLINE Vec splat(float x) { return x - Vec{}; }
 SX_INLINE Vec load(const float* p) { return *reinterpret_cast<const Unaligned*>(p); }
 SX_INLINE void store(float* p, Vec v) { *reinterpret_cast<Unaligned*>(p) = v; }
 
-SX_INLINE Ints first_lanes(i64 count) {
+SX_INLINE Ints lane_numbers() {
   Ints index{};
   SX_UNROLL
   for (int i = 0; i < kLanes; ++i) index[i] = i;
-  return index < static_cast<std::int32_t>(lesser(count, kLanes));
+  return index;
+}
+
+SX_INLINE Ints first_lanes(i64 count) {
+  return lane_numbers() < static_cast<std::int32_t>(lesser(count, kLanes));
 }
 
 // These two touch only the first `count` floats; the other lanes read as zero.
@@ -186,6 +190,28 @@ SX_INLINE void keep_in_register(T& value) {
   asm("" : "+r"(value));
 }
 
+// sum += x * y, in the register that the sum has, and in the order of the source. Where nearly all
+// registers are taken, the compiler would move the sums about and spill some.
+SX_INLINE void add_in_place(Vec& sum, Vec x, Vec y) {
+#if defined(__AVX512F__) && !defined(SX_EMULATE_AVX512)
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+#else
+  sum += x * y;
+#endif
+}
+
+// sum += (a + b) * (c + d), likewise. `c` is read where it lies, which saves a register.
+SX_INLINE void add_in_place(Vec& sum, Vec a, Vec b, const float& c, Vec d) {
+#if defined(__AVX512F__) && !defined(SX_EMULATE_AVX512)
+  Vec left, right;
+  asm volatile("vaddps %3, %4, %1\n\tvaddps %5%{1to16%}, %6, %2\n\tvfmadd231ps %2, %1, %0"
+               : "+v"(sum), "=&v"(left), "=v"(right)
+               : "v"(a), "v"(b), "m"(c), "v"(d));
+#else
+  sum += (a + b) * (c + d);
+#endif
+}
+
 // Lane i of the result is lane index[i] of x.
 SX_INLINE Vec permute(Vec x, Ints index) {
 #if defined(__clang__)
@@ -211,9 +237,7 @@ SX_INLINE Vec permute(Vec x, Vec y, Ints index) {
 
 template <class F>
 SX_INLINE float across_lanes(Vec x, F combine) {
-  Ints index{};
-  SX_UNROLL
-  for (int i = 0; i < kLanes; ++i) index[i] = i;
+  const Ints index = lane_numbers();
   SX_UNROLL
   for (int step = kLanes / 2; step > 0; step /= 2) x = combine(x, permute(x, index ^ step));
   return x[0];

@@ -41,8 +41,10 @@ def test_every_kernel_of_the_library(run_tester):
         if not result.startswith("passed"):
             warnings.warn(f"the {name} kernels were {result}", stacklevel=1)
     tested = set(re.findall(r"(\w+)=\d+", " ".join(results.values())))
-    # Only the AVX2 table skips zeros, and the baseline has no narrow weights.
-    lacking = set() if results["avx2"].startswith("passed") else {"sparse_gemm", "narrow_products"}
+    only_in = {"avx2": {"sparse_gemm", "narrow_products"}, "avx512": {"paired_gemm"}}
+    lacking = {
+        name for isa, names in only_in.items() for name in names if "passed" not in results[isa]
+    }
     assert tested == kernels_in_table() - lacking
 
 

@@ -8,7 +8,7 @@ namespace {
 
 // Several panels at once are several streams from memory, and sums enough to hide their latency.
 constexpr int kGemvPanels = 8 / kPanelVectors;
-constexpr int kLinesInFlight = 128;
+constexpr int kLinesInFlight = 64;  // to the first-level cache: by way of the second is slower
 
 template <class Weight, int Panels, int Vectors>
 void gemv_panels(const Gemv& g) {
@@ -25,7 +25,7 @@ void gemv_panels(const Gemv& g) {
     for (int p = 0; p < Panels; ++p) {
       SX_UNROLL
       for (int at = 0; at < kWidth; at += kLine<Weight>)
-        __builtin_prefetch(later + p * stride + at, 0, 2);
+        __builtin_prefetch(later + p * stride + at);
       SX_UNROLL
       for (int v = 0; v < Vectors; ++v)
         sums[p][v] += x * Storage<Weight>::widen(row + p * stride + v * kLanes);

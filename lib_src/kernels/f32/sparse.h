@@ -6,7 +6,10 @@
 namespace sx::kernels {
 namespace {
 
-constexpr int kMaskDepth = 64, kFewestPanels = 3, kMostPanels = 6;
+// A slab of the most panels stays in the first-level cache, and the fewest keep the multipliers
+// busy.
+constexpr int kMaskDepth = 64;
+constexpr int kFewestPanels = kPanel < 64 ? 3 : 2, kMostPanels = kPanel < 64 ? 6 : 2;
 
 SX_INLINE const float* row_start(const Rows& a, i64 row) {
   return a.data + (a.offsets ? a.offsets[row] : row * a.stride);
@@ -61,8 +64,9 @@ void multiply_slab(const Gemm& g, i64 panel_stride, const Slab& slab) {
   for (i64 row = 0, fetched = 0; row < rows; ++row) {
     for (const i64 end = lesser(fetched + ahead, kMaskDepth); fetched < end; ++fetched) {
       SX_UNROLL
-      for (int p = 0; p < Panels; ++p)
-        __builtin_prefetch(slab.next_b + p * panel_stride + fetched * kPanel, 0, 2);
+      for (int at = 0; at < Panels * kPanel; at += 16)
+        __builtin_prefetch(
+            slab.next_b + at / kPanel * panel_stride + fetched * kPanel + at % kPanel, 0, 2);
     }
     float* c = g.c.data + row * g.c.stride;
     const float* start = slab.first ? finish.bias : c;
@@ -104,10 +108,12 @@ void multiply_slab(const Gemm& g, i64 panel_stride, const Slab& slab) {
   }
 }
 
+template <int Panels>
 void sparse_gemm(const SparseGemm& sparse) {
-  constexpr void (*kSlabs[])(const Gemm&, i64, const Slab&) = {multiply_slab<3>, multiply_slab<4>,
-                                                               multiply_slab<5>, multiply_slab<6>};
   const Gemm& g = sparse.gemm;
+  if constexpr (Panels > 1) {
+    if (g.c.cols < Panels * kPanel) return sparse_gemm<Panels - 1>(sparse);
+  }
   const std::uint64_t* masks = sparse.masks;
   const auto *b = static_cast<const float*>(g.b), *next = static_cast<const float*>(g.next.data);
   for (i64 segment = 0; segment < g.a.segments; ++segment) {
@@ -115,18 +121,18 @@ void sparse_gemm(const SparseGemm& sparse) {
       const float* end = b + lesser(kMaskDepth, g.a.depth - k) * kPanel;
       const bool last = segment + 1 == g.a.segments && k + kMaskDepth >= g.a.depth;
       const i64 offset = segment_start(g.a, segment) + k;
-      kSlabs[g.c.cols / kPanel - kFewestPanels](
-          g, sparse.panel_stride, {b, last && next ? next : end, masks, offset, b == g.b, last});
+      multiply_slab<Panels>(g, sparse.panel_stride,
+                            {b, last && next ? next : end, masks, offset, b == g.b, last});
       b = end;
     }
   }
 }
 
 constexpr SparseKernel kSparseGemm{
-    {kFloats, {1, kMostPanels * kPanel, kPanel}, kGemm<float>.pack, sparse_gemm},
+    {kFloats, {1, kMostPanels * kPanel, kPanel}, kGemm<float>.pack, sparse_gemm<kMostPanels>},
     kFewestPanels * kPanel,
     kMaskDepth,
-    66,  // the dense kernel wins from about 70
+    kPanel < 64 ? 66 : 56,  // the dense kernel wins from about 70, and 60
     mark_nonzeros};
 
 // Each weight is used once for each load, so widening it would cost more than the zeros save.

@@ -131,6 +131,34 @@ void quantize_planes(const float* data, i64 plane_stride, i64 planes, i64 count,
   }
 }
 
+// Values `apart` places from each other become their sum and their difference: within a vector,
+// then between vectors.
+void mix_blocks(const float* from, float* to, i64 count) {
+  constexpr int kVectors = kMixedBlock / kLanes;
+  const Ints lane = lane_numbers();
+  for (i64 at = 0; at < count; at += kMixedBlock) {
+    Vec x[kVectors];
+    SX_UNROLL
+    for (int v = 0; v < kVectors; ++v) x[v] = load(from + at + v * kLanes) * (1.f / 16);
+    SX_UNROLL
+    for (int level = 0; level < 4; ++level) {
+      const int apart = 4 << level;
+      SX_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        if (apart < kLanes) {
+          x[v] = permute(x[v], lane ^ apart) + (lane & apart ? splat(-1) : splat(1)) * x[v];
+        } else if (const int other = v | apart / kLanes; other != v) {
+          const Vec sum = x[v] + x[other];
+          x[other] = x[v] - x[other];
+          x[v] = sum;
+        }
+      }
+    }
+    SX_UNROLL
+    for (int v = 0; v < kVectors; ++v) store(to + at + v * kLanes, x[v]);
+  }
+}
+
 RowCode quantize_row(const FloatRow& given, Byte* bytes) {
   const float* const row = given.data;
   const i64 count = given.count;

@@ -27,7 +27,10 @@ IntegerInput quantized_rows(Builder& builder, const IntegerLayer& layer) {
                  Byte* const bytes = frame.write<Byte>(result.bytes);
                  for (i64 row = rows.begin; row < rows.end; ++row) {
                    const float* values = floats + row * from;
-                   if (mixes) mix_blocks(values, frame.scratch(), count), values = frame.scratch();
+                   if (mixes) {
+                     cpu_kernels().mix_blocks(values, frame.scratch(), count);
+                     values = frame.scratch();
+                   }
                    codes[row] = cpu_kernels().quantize_row({values, count}, bytes + row * to);
                  }
                });

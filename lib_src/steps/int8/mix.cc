@@ -4,31 +4,13 @@
 
 #include <algorithm>
 
+#include "platform/cpu.h"
+
 namespace sx {
 namespace {
 
-constexpr i64 kMixed = 16, kApart = 4, kBlock = kMixed * kApart;
+constexpr i64 kBlock = kernels::kMixedBlock;
 constexpr i64 kRowsWorthASearch = 8;
-
-void mix_block(const float* from, float* to) {
-  using Four = float __attribute__((vector_size(4 * kApart), aligned(4), may_alias));
-  Four x[kMixed];
-#pragma GCC unroll 16
-  for (int i = 0; i < kMixed; ++i) x[i] = reinterpret_cast<const Four*>(from)[i] * (1.f / kMixed);
-#pragma GCC unroll 4
-  for (int level = 0; level < 4; ++level) {
-#pragma GCC unroll 16
-    for (int i = 0; i < kMixed; ++i) {
-      const int other = i | 1 << level;
-      if (other == i) continue;
-      const Four sum = x[i] + x[other];
-      x[other] = x[i] - x[other];
-      x[i] = sum;
-    }
-  }
-#pragma GCC unroll 16
-  for (int i = 0; i < kMixed; ++i) reinterpret_cast<Four*>(to)[i] = x[i];
-}
 
 Dims mixed_shape(const Step&, const Inputs& inputs) {
   const Dims& dims = inputs[0];
@@ -47,8 +29,8 @@ Tensor build_mix(const Step& step, Builder& builder) {
   builder.emit(operation.reads(input).writes(result).in_place(input, result),
                [=](const Frame& frame, Range blocks) {
                  const i64 first = blocks.begin * kBlock;
-                 mix_blocks(frame.read(input) + first, frame.write(result) + first,
-                            blocks.size() * kBlock);
+                 cpu_kernels().mix_blocks(frame.read(input) + first, frame.write(result) + first,
+                                          blocks.size() * kBlock);
                });
   return result;
 }
@@ -71,10 +53,6 @@ bool is_mixed_later(const Builder& builder, int value) {
     by_dense += step->has(0) && step->inputs[0] == value && step->kind == "integer_dense";
   }
   return reads == by_dense;
-}
-
-void mix_blocks(const float* from, float* to, i64 count) {
-  for (i64 at = 0; at < count; at += kBlock) mix_block(from + at, to + at);
 }
 
 }  // namespace sx

@@ -8,6 +8,5 @@ namespace sx {
 // Whether this value is a `mix` that its reader applies row by row, while each is in cache. The
 // value then holds the rows as they were.
 bool is_mixed_later(const Builder& builder, int value);
-void mix_blocks(const float* from, float* to, i64 count);
 
 }  // namespace sx

@@ -63,7 +63,8 @@ inline double cycles_for_weight(double rows) {
 
 bool direct_applies(const Builder&, const Layer&);
 double direct_cost(const Layer&);
-Tensor build_direct(Builder&, const Layer&);
+bool paired_applies(const Builder&, const Layer&);
+Tensor build_direct(Builder&, const Layer&, bool pairs);
 
 bool gemv_applies(const Builder&, const Layer&);
 double gemv_cost(const Layer&);

@@ -1,6 +1,7 @@
 // A dense layer for one row. Memory bandwidth bounds it, so it skips the weights of inputs that
 // are zero, as most are after a ReLU.
 #include <algorithm>
+#include <new>
 
 #include "steps/layers/algorithms.h"
 #include "steps/layers/grid.h"
@@ -16,21 +17,32 @@ constexpr i64 kMinSliceRows = 64, kTasksForBalance = 4;
 struct Picked {
   float values[kPickedRows];
   std::int32_t rows[kPickedRows];
-  i64 count = 0;
+  i64 count = 0, first;
 
   // A hardware prefetcher that saw the rows in order would fetch the skipped ones too. An odd step
   // of about 0.38 of a power of two visits each row once, and far from the one before.
-  Picked(const float* x, i64 size, bool keep_zeros) {
-    const bool skips = !keep_zeros && 4 * std::count(x, x + size, 0.f) > size;
+  Picked(const float* input, Range some, bool keep_zeros) : first(some.begin) {
+    const float* const x = input + first;
+    const int size = static_cast<int>(some.size());
+    int zeros = 0;
+#pragma omp simd reduction(+ : zeros)
+    for (int row = 0; row < size; ++row) {
+      zeros += x[row] == 0;
+      values[row] = x[row], rows[row] = row;
+    }
+    if (keep_zeros || 4 * zeros <= size) {
+      count = size;
+      return;
+    }
     i64 period = 1;
     while (period < size) period *= 2;
-    const i64 step = skips ? period * 49 / 128 | 1 : 1;
+    const i64 step = period * 49 / 128 | 1;
     for (i64 turn = 0; turn < period; ++turn) {
       const i64 row = turn * step & (period - 1);
       if (row >= size) continue;
       values[count] = x[row];
       rows[count] = static_cast<std::int32_t>(row);
-      count += x[row] != 0 || !skips;
+      count += x[row] != 0;
     }
   }
 };
@@ -43,7 +55,8 @@ struct Slices {
   i64 count = 1, stripes = 1, stripe_panels = 1;
   Tensor sums = {};
 
-  void multiply(const Frame& frame, i64 slice, Range some) const {
+  // `picked` is what this thread picked last, if anything.
+  void multiply(const Frame& frame, i64 slice, Range some, Picked*& picked) const {
     const Panels& panels = weights.panels;
     const PackedPanels::View view = weights.view(frame);
     const i64 begin = some.begin * stripe_panels;
@@ -52,13 +65,15 @@ struct Slices {
     std::fill(y + panels[begin].col, y + panels[end - 1].col + panels[end - 1].padded, 0.f);
     const Range own = split(view.depth, count, slice);
     for (i64 first = own.begin; first < own.end; first += kPickedRows) {
-      const Picked picked(frame.read(input) + first, std::min(kPickedRows, own.end - first),
-                          !view.finite);
+      if (!picked || picked->first != first) {
+        const Range rows{first, std::min(first + kPickedRows, own.end)};
+        picked = new (frame.scratch<Picked>()) Picked(frame.read(input), rows, !view.finite);
+      }
       for (i64 index = begin, alike; index < end; index += alike) {
         const Panel& panel = panels[index];
         for (alike = 1; index + alike < end && panels[index + alike].padded == panel.padded;)
           ++alike;
-        view.products.gemv.run({picked.values, picked.rows, picked.count, view.at(panel, first),
+        view.products.gemv.run({picked->values, picked->rows, picked->count, view.at(panel, first),
                                 alike, panel.padded, panel.padded * view.depth, y + panel.col});
       }
     }
@@ -116,11 +131,13 @@ Tensor build_gemv(Builder& builder, const Layer& layer) {
                    .flops(layer.flops())
                    .cost(layer.nanoseconds())
                    .tasks(slices.count * slices.stripes)
+                   .scratch(sizeof(Picked))
                    .reads(slices.input, slices.weights)
                    .writes(slices.sums),
                [=](const Frame& frame, Range some) {
+                 Picked* picked = frame.previous().size() ? frame.scratch<Picked>() : nullptr;
                  each_run(some, slices.stripes, [&](i64 slice, Range stripes) {
-                   slices.multiply(frame, slice, stripes);
+                   slices.multiply(frame, slice, stripes, picked);
                  });
                });
   const Epilogue epilogue(builder, layer.post, layer.out_order, false);

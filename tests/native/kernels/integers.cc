@@ -322,9 +322,26 @@ void test_row(const Table& table, i64 count) {
   expect(std::isnan(table.quantize_row({row.data, count}, bytes.data).scale), "a NaN is lost");
 }
 
+void test_mix(const Table& table, i64 blocks) {
+  start_case("mix_blocks", "%ld blocks", blocks);
+  const Matrix from(blocks, kMixedBlock), to(blocks, kMixedBlock);
+  from.randomize();
+  to.copy(from);
+  table.mix_blocks(pick(2) ? from.data : to.data, to.data, blocks * kMixedBlock);
+  for (i64 block = 0; block < blocks; ++block) {
+    for (i64 at = 0; at < kMixedBlock; ++at) {
+      double sum = 0;
+      for (i64 other = 0; other < 16; ++other)
+        sum += (__builtin_parityl(other & at / 4) ? -1 : 1) * from(block, 4 * other + at % 4) / 16;
+      expect_near(to(block, at), sum, 2e-7, block, at);
+    }
+  }
+}
+
 }  // namespace
 
 void test_integers(const Table& table) {
+  for (i64 blocks = 1; blocks <= 6; ++blocks) test_mix(table, blocks);
   for (i64 cols : {1, 3, 8, 15, 16, 17, 24, 32, 33, 48, 49, 63, 64}) {
     for (i64 rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 19}) {
       test_product<Byte, std::int8_t>(table.byte_gemm, "byte_gemm", rows, cols);

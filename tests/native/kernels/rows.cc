@@ -340,6 +340,9 @@ void test_rows(const Table& table) {
       for (i64 gap : {0, 1}) test_transpose(table, rows, cols, gap);
     }
   }
+  for (i64 rows : {15, 16, 17, 32, 45}) {
+    for (i64 cols : {15, 16, 17, 32, 45}) test_transpose(table, rows, cols, pick(2));
+  }
   // Long rows are summed in blocks or by halves.
   for (i64 count : {1,  2,   3,   4,   5,    7,    8,    9,    15,   16,   17,
                     33, 128, 129, 257, 1023, 1024, 1025, 2049, 4096, 4097, 9001}) {

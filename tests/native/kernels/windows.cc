@@ -190,6 +190,13 @@ void test_depthwise(const Kernel<DepthwiseRow>& kernel, DepthwiseRow::Filter f, 
   image.randomize();
   if (!pick(8)) image(pick(image.rows), pick(channels)) = kNan;
   weights.randomize();
+  // With few digits the sums are exact, so a large filter's rounding is not taken for a fault.
+  for (const Matrix* each : {&image, &weights}) {
+    for (i64 row = 0; row < each->rows; ++row) {
+      for (i64 col = 0; col < each->cols; ++col)
+        (*each)(row, col) = std::round((*each)(row, col) * 256) / 256;
+    }
+  }
   kernel.pack({weights.data, channels, 1, taps, taps, taps}, packed.data);
   wider.copy(packed);
   f.weights = wider.data;

@@ -27,7 +27,7 @@ ARGUMENTS = {
     "reshaping": "1",
     "schedule": "squeezenet1.1 --threads 3 --rounds 1",
     "sharing": "squeezenet1.1 --processes 1 --rounds 1 --seconds 0.01",
-    "speed": "batch squeezenet1.1",
+    "speed": "bert squeezenet1.1",
     "startup": "squeezenet1.1",
 }
 

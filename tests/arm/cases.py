@@ -3,6 +3,7 @@
 PYTHONPATH=tests python tests/arm/cases.py FOLDER [NETWORKS [MODEL ... | all]]
 """
 
+import random
 import sys
 from pathlib import Path
 
@@ -38,17 +39,34 @@ def save_if_comparable(prefix, model):
         save_case(prefix, model, select="all")
 
 
+def save_int8_layer(prefix, seed):
+    """One layer alone, so that no rounding before it can move a byte."""
+    b, pick = Builder(), random.Random(seed).choice
+    channels, filters = pick((3, 8, 20, 64, 130)), pick((5, 16, 40, 96))
+    if pick(range(4)) == 0:
+        y = b.dense(b.input((pick((1, 7, 50)), 16 * channels)), filters)
+    else:
+        x = b.input((pick((1, 2)), channels, pick((7, 14, 23)), pick((7, 16, 21))))
+        groups, stride = pick((1, 1, 1, channels)), (pick((1, 1, 2)),) * 2
+        kernel = pick(((1, 1), (3, 3), (3, 3), (5, 5), (1, 7)))
+        y = b.conv(x, filters if groups == 1 else groups, kernel, stride=stride, num_group=groups)
+    model = b.model(y)
+    save_case(prefix, model, precision="int8", select="all", calibration=[model.samples["x0"]])
+
+
 def main(folder, networks=0, *names):
-    folder = Path(folder)
-    folder.mkdir(parents=True)
-    save_cases(folder)
-    save_case(folder / "generator", generator())
+    short, long = Path(folder), Path(folder, "long")
+    long.mkdir(parents=True)
+    save_cases(short)
+    save_case(short / "generator", generator())
+    for seed in range(8 + int(networks) // 10):
+        save_int8_layer(long / f"int8_layer{seed}", seed)
     for seed in range(int(networks)):
-        save_if_comparable(folder / f"network{seed}", random_network(seed)[0])
+        save_if_comparable(long / f"network{seed}", random_network(seed)[0])
     for name in zoo_sweep.MODELS if names == ("all",) else names:
         model = zoo_sweep.zoo_model(name)
         zoo_sweep.calibrate(model)
-        save_if_comparable(folder / name.replace(".", "_"), model)
+        save_if_comparable(long / name.replace(".", "_"), model)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Runs on Arm, with the runtime-only wheel: the answers must be those that x86 gave.
 
-python tests/arm/check.py MODELS C_EXAMPLE...
+python tests/arm/check.py MODELS HALF C_EXAMPLE...
+
+Float32 is the same code on both CPUs, so each takes one HALF of the long run, 0 or 1.
 """
 
 import subprocess
@@ -13,10 +15,10 @@ from saved_plans import saved_plans
 from subgraph_ext_runtime import Predictor, native
 
 
-def assert_close(actual, expected, name):
+def assert_close(actual, expected, name, tolerance=1e-4):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), name
     scale = np.abs(expected[np.isfinite(expected)].astype(np.float64)).max(initial=0)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * scale, err_msg=name)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, err_msg=name)
 
 
 def check_plans(version):
@@ -26,14 +28,29 @@ def check_plans(version):
     print(f"right: {count} plans of format {version}")
 
 
-def check_int8_fixture(name):
-    x, *outputs = np.load(answers.FIXTURES / f"{name}.npz").values()
-    given = Predictor(answers.FIXTURES / name)(x)
-    for actual, expected in zip(
-        given if isinstance(given, list) else [given], outputs, strict=True
-    ):
-        assert_close(actual, expected, name)
-    print("right:", name)
+def check_model(prefix, inputs, outputs, tolerance=1e-4):
+    given = Predictor(prefix)(*inputs)
+    given = given if isinstance(given, list) else [given]
+    for actual, expected in zip(given, outputs, strict=True):
+        assert_close(actual, expected, prefix.name, tolerance)
+    print("right:", prefix.name, flush=True)
+
+
+def check_fixtures():
+    for name in ("int8-2", "int8-2-mixed", "float16-2"):
+        x, *outputs = np.load(answers.FIXTURES / f"{name}.npz").values()
+        check_model(answers.FIXTURES / name, [x], outputs)
+    saved = np.load(answers.FIXTURES / "signature-1.npz")
+    check_model(answers.FIXTURES / "signature-1", [saved["x1"], saved["x0"]], [saved["y"]])
+
+
+def check_long_run(folder, half):
+    for index, path in enumerate(sorted(folder.glob("*.npz"))):
+        # A sum that is off by one product shows at that tolerance.
+        is_int8 = path.name.startswith("int8")
+        if is_int8 or index % 2 == half:
+            inputs, outputs = answers.saved_case(path)
+            check_model(path.with_suffix(""), [inputs], outputs, 1e-6 if is_int8 else 1e-4)
 
 
 def check_c_example(command, prefix):
@@ -45,13 +62,13 @@ def check_c_example(command, prefix):
     print("right: the C example")
 
 
-def main(models, *c_example):
-    for version in (1, 2):
+def main(models, half, *c_example):
+    for version in (1, 2, "2-more", 3):
         check_plans(version)
-    for name in ("int8-2", "int8-2-mixed"):
-        check_int8_fixture(name)
+    check_fixtures()
     check_c_example(c_example, Path(models, "classifier"))
     answers.main("subgraph_ext_runtime", models)
+    check_long_run(Path(models, "long"), int(half))
 
 
 if __name__ == "__main__":

@@ -2,12 +2,15 @@
 
 python -m tests.benchmarks.kinds [GROUP or MODEL...] [--threads 2] [--batch 1] [--rounds 5] [--tiny]
 
-The groups are encoders, others, zoo and borders. Only the zoo's models take --batch.
+The groups are encoders, others, zoo and borders. Only the zoo's models take --batch, and at batch 1
+they meet ncnn too.
 """
 
 import argparse
+import contextlib
 import functools
 import statistics
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -27,29 +30,37 @@ def classifier(name, batch):
     return as_model(block, [x])
 
 
-def contenders(model, threads, path):
+def contenders(model, threads, path, with_ncnn):
     ((name, sample),) = model.samples.items()
     x = sample.asnumpy()
     predictor = subgraph_ext.Predictor(model.symbol, x, params=model.params, threads=threads)
     export_by_mxnet(model, path)
-    return {
+    runs = {
         "ours": lambda: [predictor(x)],
         "ONNX Runtime": rivals.onnxruntime(path, {name: x}, threads),
         "OpenVINO": rivals.openvino(path, {name: x}, threads),
     }
+    with contextlib.suppress(subprocess.CalledProcessError):  # its converter fails on some
+        runs.update({"ncnn": rivals.ncnn(path, {name: x}, threads)} if with_ncnn else {})
+    return runs
 
 
-def compare(makers, given):
+def compare(makers, given, with_ncnn=False):
     leads = []
     for name, make in makers.items():
+        model = make()
         with tempfile.TemporaryDirectory() as folder:
-            runs = contenders(make(), given.threads, Path(folder, "model.onnx"))
-        assert largest_error(runs["ours"](), runs["ONNX Runtime"]()) <= TOLERANCE
+            runs = contenders(model, given.threads, Path(folder, "model.onnx"), with_ncnn)
+        ours = runs["ours"]()
+        # MXNet takes longest, so it only decides where its exporter's file differs from us.
+        if not largest_error(ours, runs["ONNX Runtime"]()) <= TOLERANCE:
+            assert largest_error(ours, model.reference()) <= TOLERANCE
         milliseconds, ratios = in_turn(runs, given.rounds)
-        cells = [ratios["ONNX Runtime"], ratios["OpenVINO"]]
+        cells = list(ratios.values())[1:]
         leads.append(min(cells))
-        print(f"| {name} | {milliseconds:.2f} | {cells[0]:.2f} | {cells[1]:.2f} |", flush=True)
-    print(f"over the faster: mean {statistics.geometric_mean(leads):.2f}, least {min(leads):.2f}")
+        figures = " | ".join(f"{each:.2f}" for each in (milliseconds, *cells))
+        print(f"| {name} | {figures} |", flush=True)
+    print(f"over the fastest: mean {statistics.geometric_mean(leads):.2f}, least {min(leads):.2f}")
 
 
 def borders(given):
@@ -85,9 +96,9 @@ def main():
     }
     makers = {name: make for group in groups.values() for name, make in group.items()}
     names = given.names or ["encoders", "others"]
-    print("| Model | Ours, ms | ONNX Runtime | OpenVINO |\n|---|--:|--:|--:|")
+    print("| Model | Ours, ms | ONNX Runtime | OpenVINO | ncnn |\n|---|--:|--:|--:|--:|")
     for name in filter(groups.__contains__, names):
-        compare(groups[name], given)
+        compare(groups[name], given, with_ncnn=name == "zoo" and given.batch == 1)
     if single := [name for name in names if name not in (*groups, "borders")]:
         compare({name: makers[name] for name in single}, given)
     if "borders" in names:

@@ -27,8 +27,6 @@ CHOICES = [
 # Runners after ours, threads, batch, models.
 SUITES = {
     "zoo": (["fused", *RIVALS], 2, 1, zoo.TEN),
-    "batch": (RIVALS[:2], 2, 10, zoo.TEN),
-    "one-thread": (RIVALS, 1, 1, zoo.TEN),
     "real": (["fused", "hybridized"], 2, 1, None),
     "bert": (RIVALS[:2], 2, 1, ["real:bert_qa"]),
     "trained": (["fused", *RIVALS], 2, 1, ["trained_resnet50"]),
@@ -104,7 +102,7 @@ def main(suite, *chosen):
             "onednn_ext",
             {},
             threads,
-            {"zoo": 9, "trained": 9, "choices": 17}.get(suite, 5),
+            {"trained": 9, "choices": 17}.get(suite, 5),
             export=export_by_mxnet,
         )
         result = results[name] = report["runners"]

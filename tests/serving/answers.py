@@ -27,13 +27,17 @@ def check(name, predictor, inputs, expected, is_described=True):
     print("right:", name)
 
 
+def saved_case(path):
+    """Its inputs by name, and its outputs."""
+    with np.load(path) as saved:
+        inputs = {key[6:]: saved[key] for key in saved if key.startswith("input ")}
+        return inputs, [saved[f"arr_{index}"] for index in range(len(saved) - len(inputs))]
+
+
 def main(package, folder):
     predictor_of = importlib.import_module(package).Predictor
     for path in sorted(Path(folder).glob("*.npz")):
-        with np.load(path) as saved:
-            inputs = {key[6:]: saved[key] for key in saved if key.startswith("input ")}
-            expected = [saved[f"arr_{index}"] for index in range(len(saved) - len(inputs))]
-        check(path.stem, predictor_of(path.with_suffix("")), inputs, expected)
+        check(path.stem, predictor_of(path.with_suffix("")), *saved_case(path))
     for name in ("frozen-1", "live-1", "frozen-2"):
         predictor = predictor_of(FIXTURES / name)
         with np.load(FIXTURES / f"expected-{name[-1]}.npz") as saved:

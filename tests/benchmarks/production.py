@@ -123,7 +123,7 @@ def with_eight_clients(address, client):
 
 def serve(folder, scratch, tiny):
     prefix = compiled("squeezenet1.1" if tiny else "mobilenetv2_1.0", folder)
-    predictor, calls = Predictor(prefix, threads=1), 2 if tiny else 40
+    predictor, calls = Predictor(prefix, threads=1), 2 if tiny else 15
 
     def client(connection, seed):
         times = [time.perf_counter()]
@@ -135,8 +135,8 @@ def serve(folder, scratch, tiny):
     with serving(prefix) as (address, pid):
         with_eight_clients(address, client)
         start, bare, waits = usage(pid)[0], [], []
-        for _ in range(3):
-            bare.append(bare_seconds(predictor, 2 * calls))
+        for _ in range(2 if tiny else 10):
+            bare.append(bare_seconds(predictor, 8 * calls))
             waits += with_eight_clients(address, client)
         each = (usage(pid)[0] - start) / np.size(waits)
     median, tail = 1e3 * np.percentile(waits, (50, 99))

@@ -83,16 +83,17 @@ def _settle_batch(scorer: Scorer, records: Iterator[Record], asked: int | None) 
             break
     shapes = [[each.shape for each in row.values()] for row in rows]
     alike = [row for row, shape in zip(rows, shapes) if shape == shapes[0]]
+    size = 4 * sum(map(math.prod, shapes[0])) if shapes else 0
+    wanted = asked or min(_BATCH_BYTES // max(size, 1), _MOST_IN_BATCH)
     if scorer.fixed_batch:
         scorer.batch = scorer.fixed_batch
-    elif len(alike) > 1 and asked != 1:
+    elif len(alike) > 1 and wanted > 1:
         # Real records may happen to be equal, so made-up ones are asked too.
         batches = filter(None, [stacked(alike), scorer.model.made_up_batch(2)])
         if why := next(filter(None, map(scorer.model.why_items_interact, batches)), None):
             print(f"scoring one record at a time, since {why}", file=sys.stderr)
         else:
-            size = 4 * sum(map(math.prod, shapes[0]))
-            scorer.batch = asked or max(min(_BATCH_BYTES // max(size, 1), _MOST_IN_BATCH), 1)
+            scorer.batch = wanted
     return itertools.chain(first, records)
 
 

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import gc
 import logging
+import os
 import signal
 import time
 from argparse import Namespace
@@ -116,6 +117,10 @@ class Server:
         self._batcher = Batcher(
             self._flags.workers, lambda name, count: self._metrics.joined(name).observe(count)
         )
+        # Where every core is busy, this thread then waits its turn and handles several events at
+        # once. Interrupting a call for each would leave both with cold caches.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         try:
             site = web.TCPSite(runner, self._flags.host, self._flags.port)
             await site.start()
@@ -212,7 +217,7 @@ class Server:
         if size > self._max_body:
             raise _Refusal(413, f"the body is over the limit of {self._flags.max_body} MiB")
 
-    async def _body(self, request: web.Request, held: list[int]) -> bytes:
+    async def _body(self, request: web.Request, held: list[int]) -> memoryview:
         """Counted as it comes, since it may be chunked or compressed."""
         parts, size, stream = [], 0, request.content
         timer = self._loop.call_later(_SECONDS_FOR_A_BODY, _give_up_on, stream)
@@ -223,7 +228,9 @@ class Server:
                 parts.append(part)
         finally:
             timer.cancel()
-        return b"".join(parts)
+        # Padded, so that a tensor after a JSON header is aligned and needs no copy.
+        padding = -_header_length(request, 0) % 16
+        return memoryview(b"".join([bytes(padding), *parts]))[padding:]
 
     async def _convert(self, is_light: bool, function: Callable[..., Any], *arguments: Any) -> Any:
         if is_light:
@@ -238,8 +245,12 @@ def _give_up_on(body: Any) -> None:
 def _text_bytes(request: web.Request, size: int, is_protocol: bool) -> int:
     if not is_protocol:
         return size if request.content_type in ("application/json", "text/csv") else 0
+    return min(_header_length(request, size), size)
+
+
+def _header_length(request: web.Request, default: int) -> int:
     length = request.headers.get(protocol.HEADER_LENGTH, "")
-    return min(int(length), size) if length.isdecimal() else size
+    return int(length) if length.isdecimal() else default
 
 
 def _error(error: Exception) -> web.Response:

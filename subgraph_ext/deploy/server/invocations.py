@@ -22,7 +22,9 @@ def _media_type(text: str) -> str:
 
 
 class Invocation:
-    def __init__(self, name: str, model: Model, body: bytes, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, name: str, model: Model, body: memoryview, headers: Mapping[str, str]
+    ) -> None:
         self._names = [port.name for port in model.outputs]
         offered = (_JSON, _CSV, _NPZ, *[_NPY] * (len(self._names) == 1))
         accepted = [_media_type(each) for each in (headers.get("Accept") or "*/*").split(",")]
@@ -38,7 +40,7 @@ class Invocation:
         elif kind == _NPY:
             self.arrays = {model.only_input("a .npy file"): _of_npy(body)}
         elif kind.startswith(_PHOTOGRAPHS):
-            self.arrays = {model.inputs[0].name: model.preparation(body)[None]}
+            self.arrays = {model.inputs[0].name: model.preparation(bytes(body))[None]}
         else:
             known = f"{_JSON}, {_CSV}, {_NPY}, image/jpeg, image/png"
             raise ValueError(f"Content-Type must be one of {known}, not '{kind}'")
@@ -61,7 +63,7 @@ class Invocation:
         return Reply(file.getvalue(), self._format)
 
 
-def _of_json(model: Model, body: bytes) -> dict[str, np.ndarray]:
+def _of_json(model: Model, body: memoryview) -> dict[str, np.ndarray]:
     """Nested lists, or an object of them by input. Either may stand under "instances"."""
     data, names = parse_json(body), [each.name for each in model.inputs]
     if isinstance(data, dict) and list(data) in (["instances"], ["inputs"]) and list(data) != names:
@@ -71,8 +73,8 @@ def _of_json(model: Model, body: bytes) -> dict[str, np.ndarray]:
     return {name: numbers(name, values) for name, values in data.items()}
 
 
-def _of_csv(model: Model, body: bytes) -> dict[str, np.ndarray]:
-    lines, rows = io.StringIO(body.decode("utf-8-sig"), newline=""), []
+def _of_csv(model: Model, body: memoryview) -> dict[str, np.ndarray]:
+    lines, rows = io.StringIO(str(body, "utf-8-sig"), newline=""), []
     # SageMaker's tables have no header, but several inputs need their names.
     for row in CsvReader(lines, model.inputs, header=len(model.inputs) > 1):
         if isinstance(row.items, ValueError):
@@ -83,8 +85,8 @@ def _of_csv(model: Model, body: bytes) -> dict[str, np.ndarray]:
     return {name: np.stack([each[name] for each in rows]) for name in rows[0]}
 
 
-def _of_npy(body: bytes) -> np.ndarray:
+def _of_npy(body: memoryview) -> np.ndarray:
     file = ArrayFile(io.BytesIO(body))
     if file.dtype.kind not in "biuf":
         raise ValueError(f"it holds {file.dtype}, not real numbers")
-    return file.view(memoryview(body)[file.start :], file.shape)
+    return file.view(body[file.start :], file.shape)

@@ -39,9 +39,9 @@ def metadata(name: str, model: Model) -> dict[str, Any]:
     return {**about, "inputs": inputs, "outputs": outputs}
 
 
-def parse_json(text: bytes) -> Any:
+def parse_json(text: memoryview) -> Any:
     try:
-        return json.loads(text)  # which, unlike orjson, takes the NaN that Python's clients send
+        return json.loads(bytes(text))  # unlike orjson, it takes the NaN that Python's clients send
     except (ValueError, RecursionError) as error:
         raise ValueError(f"the body is not JSON: {error}") from None
 
@@ -77,12 +77,14 @@ def _field(entry: Any, key: str, kind: type, default: Any = None) -> Any:
 
 
 class Request:
-    def __init__(self, name: str, model: Model, body: bytes, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, name: str, model: Model, body: memoryview, headers: Mapping[str, str]
+    ) -> None:
         self._name, self._model = name, model
         length = headers.get(HEADER_LENGTH, str(len(body)))
         if not length.isdecimal() or int(length) > len(body):
             raise ValueError(f"{HEADER_LENGTH} is not a size within the body's {len(body)} bytes")
-        message, self._rest = parse_json(body[: int(length)]), memoryview(body)[int(length) :]
+        message, self._rest = parse_json(body[: int(length)]), body[int(length) :]
         self.arrays: dict[str, np.ndarray] = {}
         for entry in _field(message, "inputs", list):
             if (input_name := _field(entry, "name", str)) in self.arrays:
@@ -90,7 +92,7 @@ class Request:
             self.arrays[input_name] = self._tensor(input_name, entry)
         if self._rest:
             raise ValueError(f"{len(self._rest)} bytes follow the inputs' binary data")
-        del self._rest  # it holds the whole body
+        del self._rest  # it holds the whole body, of which JSON needs nothing more
         self._id = _field(message, "id", str, "")
         is_binary = _field(
             _field(message, "parameters", dict, {}), "binary_data_output", bool, False
@@ -122,10 +124,7 @@ class Request:
                     f"binary_data_size is {size}, and the body has {len(self._rest)} left"
                 )
             values, self._rest = np.frombuffer(self._rest[:size], dtype), self._rest[size:]
-            if dtype.kind == "b":
-                values = values.view(np.uint8) != 0
-            # The header leaves it unaligned, and the library's own copy would take fresh pages.
-            return (values if values.flags.aligned else values.copy()).reshape(shape)
+            return (values.view(np.uint8) != 0 if dtype.kind == "b" else values).reshape(shape)
         values = numbers(name, _field(entry, "data", list))
         if values.size != math.prod(shape):
             raise ValueError(f"'{name}' has {values.size} numbers, and the shape {shape}")

@@ -12,6 +12,9 @@ using kernels::Fn;
 constexpr i64 kTileFloats = 4096;  // stays in the first-level cache between ops
 constexpr i64 kFewColumns = 2, kManyRows = 64;
 constexpr double kOpNanoseconds = 0.1;
+// A column of a wide table takes a cache line from each row.
+constexpr i64 kLineFloats = 16;
+constexpr double kLineNanoseconds = 3;
 
 // Leaves each tensor a stack of matrices whose columns are contiguous in the first of them, and
 // whose rows run along the second's contiguous axis if the two disagree.
@@ -60,14 +63,16 @@ void emit_pass(Builder& builder, const Tensor& from, const FusedOps& ops, const 
   const bool transposing = !contiguous && tensors[1].strides[outer_rank] == 1;
   const i64 width =
       std::min<i64>(cols, transposing ? std::max<i64>(64, kTileFloats / rows) : kTileFloats);
-  const i64 height = kTileFloats / width, across = divide_up(cols, width),
+  const bool gathers = cols == 1 && std::abs(tensors[1].strides[outer_rank]) >= kLineFloats;
+  const i64 height = kTileFloats / (gathers ? kLineFloats : width), across = divide_up(cols, width),
             down = divide_up(rows, height);
   const i64 tasks = elements(outer) * down * across;
   const double flops = static_cast<double>(elements(to.dims) * static_cast<i64>(ops.size()));
   const bool reorders = transposing && tensors[1].strides.back() != 0;  // 0 only repeats a value
   Operation pass(ops.empty() ? (reorders ? "reorder" : "copy") : "elementwise");
   pass.flops(flops).tasks(tasks).reads(from, chain).writes(to).in_place(from, to, ops.empty());
-  pass.cost(pass.nanoseconds() + flops * kOpNanoseconds);
+  pass.cost(pass.nanoseconds() + flops * kOpNanoseconds +
+            gathers * kLineNanoseconds * static_cast<double>(elements(to.dims)));
   builder.emit(std::move(pass), [=](const Frame& frame, Range mine) {
     const kernels::Chain base = chain.resolve(frame);
     kernels::Chain placed = base;

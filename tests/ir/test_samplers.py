@@ -83,6 +83,19 @@ def test_it_has_mxnets_distribution_in_onnx(name, tmp_path):
     assert_alike(session.run(None, {"x0": model.samples["x0"].asnumpy()})[0], model.run()[0])
 
 
+def test_two_loops_and_two_sessions_draw_independently_in_onnx(tmp_path):
+    from onnx_plugin import onnxruntime
+
+    b, x = Builder(), np.zeros(3, "f")
+    p = b.input((3,), x)
+    subgraph_ext.export_onnx(b.model(*(SAMPLERS["loop"](p) for _ in "ab")), tmp_path / "model.onnx")
+    draws = []
+    for seed in (1, 99_999):  # which is the time, by default
+        onnxruntime.set_seed(seed)
+        draws += onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x0": x})
+    assert all_differ(draws)
+
+
 SIZE = {"size": (3, COUNT)}
 # The attributes of each, and its inputs: a column of three, or four chances.
 NUMPY_SAMPLERS = [

@@ -1,9 +1,10 @@
-"""Random numbers. ONNX has two distributions; the others come from those by rejection, with so many
+"""Random numbers, all from uniform ones. Gamma's and Poisson's come by rejection, with so many
 candidates at once that all fail less than once in 10**7 draws."""
 
 from __future__ import annotations
 
 import math
+import zlib
 
 import numpy as np
 
@@ -16,10 +17,21 @@ _GAMMA_TRIES, _POISSON_TRIES = 6, 14
 _SMALL_RATE, _MOST_AT_A_SMALL_RATE = 10, 40
 
 
-def _drawn(g: Writer, op: str, like: Tensor, *more: int) -> Tensor:
-    """From a copy, so that the node is no other's equal and belongs to the present subgraph."""
+def _uniform(g: Writer, like: Tensor, *more: int) -> Tensor:
+    """ONNX Runtime seeds a node by the time and by its index in its own subgraph, so two loops would
+    draw alike. A stream with a seed of its own shifts each, modulo 1."""
     like = like.unsqueeze(-1).expand(*more) if more else like
-    return g.add(f"Random{op}Like", g.copy(like.cast("float32"), *g.open_bodies))
+    # A copy, so that the nodes are no others' equals and belong to the present subgraph.
+    like = g.copy(like.cast("float32"), *g.open_bodies)
+    seed = float(zlib.crc32(like.name.encode()) >> 8)
+    total = g.RandomUniformLike(like) + g.RandomUniformLike(like, seed=seed)
+    return total - g.Floor(total)
+
+
+def _normal(g: Writer, like: Tensor, *more: int) -> Tensor:
+    """By Box and Muller's method."""
+    radius, turn = (_uniform(g, like, *more) for _ in range(2))
+    return g.Sqrt(g.Log(1 - radius) * -2) * g.Cos(turn * math.tau)
 
 
 def _first(g: Writer, accepted: Tensor, candidates: Tensor) -> Tensor:
@@ -31,11 +43,11 @@ def _gamma(g: Writer, shape: Tensor) -> Tensor:
     """By Marsaglia and Tsang's method. A shape below 1 is raised by 1, and the draw then shrunk."""
     is_small = shape < 1
     d = (g.Where(is_small, shape + 1, shape) - 1 / 3).unsqueeze(-1).cast("float64")
-    x, u = (_drawn(g, op, shape, _GAMMA_TRIES).cast("float64") for op in ("Normal", "Uniform"))
+    x, u = (draw(g, shape, _GAMMA_TRIES).cast("float64") for draw in (_normal, _uniform))
     v = g.Pow(x / g.Sqrt(d * 9) + 1, 3)
     accepted = (v > 0) & (g.Log(u) < x * x / 2 + d * (1 - v + g.Log(v)))
     y = _first(g, accepted, (d * g.Abs(v)).cast("float32"))
-    y = g.Where(is_small, y * g.Pow(_drawn(g, "Uniform", shape), 1 / shape), y)
+    y = g.Where(is_small, y * g.Pow(_uniform(g, shape), 1 / shape), y)
     return g.Where(shape < 0, math.nan, y)
 
 
@@ -44,11 +56,11 @@ def _poisson(g: Writer, rate: Tensor) -> Tensor:
     counts = np.arange(_MOST_AT_A_SMALL_RATE)
     small = g.Clip(rate, 1e-30, _SMALL_RATE).unsqueeze(-1)
     chances = g.Exp(g.Log(small) * counts - small - np.cumsum(np.log(np.maximum(counts, 1))))
-    passed = g.CumSum(chances, g.constant(-1, "int64")) <= _drawn(g, "Uniform", rate, 1)
+    passed = g.CumSum(chances, g.constant(-1, "int64")) <= _uniform(g, rate, 1)
     few = g.ReduceSum(passed.cast("float32"), [-1], keepdims=0)
 
     large = g.Max(rate, _SMALL_RATE).unsqueeze(-1).cast("float64")
-    u, v = (_drawn(g, "Uniform", rate, _POISSON_TRIES).cast("float64") for _ in range(2))
+    u, v = (_uniform(g, rate, _POISSON_TRIES).cast("float64") for _ in range(2))
     b = g.Sqrt(large) * 2.53 + 0.931
     a, room = b * 0.02483 - 0.059, 0.5 - g.Abs(u - 0.5)
     k = g.Floor((a * 2 / room + b) * (u - 0.5) + large + 0.43)
@@ -60,6 +72,5 @@ def _poisson(g: Writer, rate: Tensor) -> Tensor:
 
 @form(kinds.Sample)
 def sample(g: Writer, kind: kinds.Sample, x: Tensor) -> Tensor:
-    if kind.distribution in ("uniform", "normal"):
-        return _drawn(g, kind.distribution.title(), x)
-    return (_gamma if kind.distribution == "gamma" else _poisson)(g, x)
+    draws = {"uniform": _uniform, "normal": _normal, "gamma": _gamma, "poisson": _poisson}
+    return draws[kind.distribution](g, x)

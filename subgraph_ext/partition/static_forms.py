@@ -21,17 +21,21 @@ def has_dynamic_flow(nodes: Iterable[Node]) -> bool:
     )
 
 
-def static_form(graph: Graph) -> tuple[Graph, Callable[[Ref], Ref]]:
-    """A copy whose variables have the same order, and where each tensor is in it."""
+def static_form(graph: Graph, path: int | None = None) -> tuple[Graph, Callable[[Ref], Ref]]:
+    """A copy whose variables have the same order, and where each tensor is in it.
+
+    With a `path` it shows only the shapes of one run: each `_cond` takes that branch, and each loop
+    runs once, so that nothing has to keep its shape.
+    """
     variables = [Node("null", node.name, attrs=node.attrs) for node in graph.variables]
-    place = _copy(graph, list(map(Ref, variables)))
+    place = _copy(graph, list(map(Ref, variables)), path)
     result = Graph(map(place, graph.outputs))
     result.attrs = graph.attrs
     keep_order(result, variables)
     return result, place
 
 
-def _copy(graph: Graph, inputs: Sequence[Ref]) -> Callable[[Ref], Ref]:
+def _copy(graph: Graph, inputs: Sequence[Ref], path: int | None = None) -> Callable[[Ref], Ref]:
     """Copies the operators, which then read `inputs` in place of the variables."""
     results = {variable: [ref] for variable, ref in zip(graph.variables, inputs)}
     copies: dict[Node, Node] = {}
@@ -43,19 +47,20 @@ def _copy(graph: Graph, inputs: Sequence[Ref]) -> Callable[[Ref], Ref]:
     for node in (node for node in graph.nodes if not node.is_variable):
         given = list(map(place, node.inputs))
         if node.op in DYNAMIC:
-            results[node] = (_both_branches if node.op == "_cond" else _every_round)(node, given)
+            every_path = _both_branches if node.op == "_cond" else _every_round
+            results[node] = every_path(node, given) if path is None else _one(node, given, path)
             continue
         copy = copies[node] = Node(node.op, node.name, given, node.attrs)
         is_dynamic = has_dynamic_flow([node])
-        copy.subgraphs = [static_form(node.subgraphs[0])[0]] if is_dynamic else node.subgraphs
+        copy.subgraphs = [static_form(node.subgraphs[0], path)[0]] if is_dynamic else node.subgraphs
     return place
 
 
-def _inlined(node: Node, inputs: Sequence[Ref]) -> list[list[Ref]]:
+def _inlined(node: Node, inputs: Sequence[Ref], path: int | None = None) -> list[list[Ref]]:
     """Each body's outputs. The copies keep a BatchNorm's statistics from becoming aux states."""
     copies = [Ref(Node("_copy", f"{node.name}_input{at}", [ref])) for at, ref in enumerate(inputs)]
     bodies = zip(node.subgraphs, body_inputs(node, copies))
-    return [list(map(_copy(body, given), body.outputs)) for body, given in bodies]
+    return [list(map(_copy(body, given, path), body.outputs)) for body, given in bodies]
 
 
 def _as_index(name: str, condition: Ref) -> Node:
@@ -67,6 +72,20 @@ def _as_index(name: str, condition: Ref) -> Node:
 def _selected(name: str, index: Node, if_true: Ref, if_false: Ref) -> Ref:
     both = Node("stack", f"{name}_both", [if_false, if_true], {"num_args": 2})
     return Ref(Node("reshape_like", name, [Node("take", f"{name}_one", [both, index]), if_true]))
+
+
+def _one(node: Node, inputs: Sequence[Ref], path: int) -> list[Ref]:
+    (condition,), *bodies = _inlined(node, inputs, path)
+    name = node.name
+    # Unlike Reshape, this refuses a condition of several elements.
+    index = Node("reshape_like", f"{name}_single", [condition, _as_index(name, condition)])
+    taken = bodies[path if node.op == "_cond" else 0]
+    results = [_selected(f"{name}_{at}", index, each, each) for at, each in enumerate(taken)]
+    for at in range(node.attr("num_out_data", 0)):
+        row = Node("expand_dims", f"{name}_row{at}", [results[at]], {"axis": 0})
+        rounds = {"axis": 0, "size": node.attr("max_iterations")}
+        results[at] = Ref(Node("broadcast_axis", f"{name}_rows{at}", [row], rounds))
+    return results
 
 
 def _both_branches(node: Node, inputs: Sequence[Ref]) -> list[Ref]:

@@ -153,3 +153,24 @@ def test_what_changes_its_shape_or_holds_a_foreign_node_stays_with_mxnet(build):
     block = optimized.block()
     for _, model in other_calls(build):
         assert_close(block(*model.samples.values()), model.run())
+
+
+def averaged(b, x, count):
+    cell = layer(b)
+    return [cell(cond(count > 1, lambda: S.mean(cell(x), axis=0, keepdims=True), lambda: x * 2))]
+
+
+def spreading(b, x, count):
+    cell = layer(b)
+    step = lambda i, h: ([], [i + 1, S.broadcast_add(cell(h), x)])  # noqa: E731
+    return [cell(while_loop(lambda i, h: i < count, step, [S.zeros(1), S.zeros((1, 6))], 4)[1][1])]
+
+
+@pytest.mark.parametrize("build", [averaged, spreading])
+def test_shapes_that_agree_only_for_a_batch_of_one(build):
+    optimized, reasons = model_of(build, rows=1).optimized("onednn_ext", {})
+    assert "would change a shape" in str(reasons)
+    assert "FullyConnected" not in ops_left(optimized.symbol)
+    block = optimized.block()
+    for _, model in other_calls(build):
+        assert_close(block(*model.samples.values()), model.run())

@@ -17,7 +17,7 @@ from ...partition.pipeline import Pipeline, Review
 from .. import inference, patching, runtime, samplers
 from ..calibration.observing import calibrate, offer_samples
 from ..python_operators import callbacks
-from . import measuring, wiring
+from . import flow_shapes, measuring, wiring
 
 
 def pipeline_for(
@@ -51,6 +51,7 @@ def _barred(may_draw: bool, graph: Graph) -> dict[Node, str]:
         for ref in node.inputs
         if not ref.node.is_variable
     }
+    barred.update(flow_shapes.hazards(graph))
     drawing = () if may_draw else filter(samplers.sampler_in, graph.nodes)
     return {**barred, **dict.fromkeys(drawing, "MXNet is to draw the random numbers")}
 

@@ -75,8 +75,9 @@ def foreach(op: Lowering) -> list[Step]:
 
 @operator("_while_loop", heavy=True, dtypes=FLOAT32_OR_INTEGER)
 def while_loop(op: Lowering) -> list[Step]:
-    """As `_foreach`, if the samples show that the loop variables keep their shapes. Outputs have
-    `max_iterations` rows; those of rounds not run are zeros, where MXNet leaves them unwritten."""
+    """As `_foreach`, if the loop variables keep their shapes, at the samples' sizes and at others.
+    Outputs have `max_iterations` rows; those of rounds not run are zeros, where MXNet leaves them
+    unwritten."""
     _require_shapes(op)
     op.ignore("num_outputs", "cond_input_locs", "func_input_locs", "func_var_locs")
     places, rounds = loop_variables(op.node), op.integer("max_iterations")
@@ -100,7 +101,8 @@ def while_loop(op: Lowering) -> list[Step]:
 
 @operator("_cond", heavy=True, dtypes=FLOAT32_OR_INTEGER)
 def cond(op: Lowering) -> list[Step]:
-    """As `_foreach`, if the samples show that both branches give the same shapes. Only one runs."""
+    """As `_foreach`, if both branches give the same shapes, at the samples' sizes and at others.
+    Only one runs."""
     _require_shapes(op)
     op.ignore("cond_input_locs", "then_input_locs", "else_input_locs")
     test, *branches = zip(op.node.subgraphs, body_inputs(op.node, op.inputs))

@@ -49,8 +49,10 @@ def _needs_widening(graph: Graph, arrays: Mapping[str, Any], has_half_weights: b
     """A model that rounds to float16 on purpose, and that MXNet can run, keeps its meaning."""
     if any(runtime.device_of(array).device_type == "gpu" for array in arrays.values()):
         return False
+    # Only dtypes matter. Without samples, MXNet may fail on the weights' shapes alone.
+    specs = {name: runtime.spec_of(each)._replace(shape=None) for name, each in arrays.items()}
     try:
-        inference.annotate(graph, {name: runtime.spec_of(each) for name, each in arrays.items()})
+        inference.annotate(graph, specs)
     except TypeError:  # as when the samples are float32
         return True
     if has_half_weights and not any(ref.dtype == "float16" for ref in graph.outputs):

@@ -108,3 +108,10 @@ def test_rounding_to_float16_on_purpose_stays(classic):
     b = Builder()
     y = b.dense(S.Cast(S.Cast(b.input((2, 8)), "float16"), "float32"), 3)
     assert as_model(y, [b.samples], b.params).symbol is y
+
+
+def test_without_a_sample_mxnet_need_not_infer_shapes(classic):
+    weight, x = np.eye(4, dtype="f2"), np.array([[3, 1, 4, 2]], "f")
+    scores = S.FullyConnected(S.var("x").astype("float16"), S.var("w"), num_hidden=4, no_bias=True)
+    predictor = subgraph_ext.Predictor(S.sort(scores), params={"w": weight})
+    assert_close(predictor(x), np.sort(x))

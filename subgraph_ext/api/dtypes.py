@@ -30,7 +30,7 @@ def as_array(value: Any, keeps_float64: bool = False) -> Any:
 def as_csr_ndarray(matrix: Csr) -> Any:
     if not matrix.count:
         return mx.nd.sparse.zeros("csr", matrix.shape)
-    return mx.nd.sparse.csr_matrix(tuple(matrix.parts), matrix.shape, dtype="float32")
+    return mx.nd.sparse.csr_matrix(tuple(matrix.checked_parts()), matrix.shape, dtype="float32")
 
 
 def _is_double(value: Any) -> bool:

@@ -41,8 +41,20 @@ class Csr(ctypes.Structure):
             raise ValueError(f"the parts of a sparse input do not fit its shape {self.shape}")
         super().__init__(*(each.ctypes.data for each in self.parts), len(values))
 
-    def dense(self) -> np.ndarray:
+    def checked_parts(self) -> list[np.ndarray]:
+        """For NumPy and MXNet, which would misread a faulty matrix. The runtime checks its own."""
         values, columns, row_starts = self.parts
+        width, count = self.shape[1], len(values)
+        if (outside := columns[(columns < 0) | (columns >= width)]).size:
+            raise ValueError(
+                f"a sparse input of {width} columns has an entry in column {outside[0]}"
+            )
+        if count and (row_starts[0] or row_starts[-1] != count or (np.diff(row_starts) < 0).any()):
+            raise ValueError(f"the rows of a sparse input do not run through its {count} entries")
+        return self.parts
+
+    def dense(self) -> np.ndarray:
+        values, columns, row_starts = self.checked_parts()
         result = np.zeros(self.shape, np.float32)
         result[np.repeat(np.arange(len(row_starts) - 1), np.diff(row_starts)), columns] = values
         return result

@@ -10,7 +10,7 @@ from helpers import assert_close, kernels, ops, ops_left, python, symbol_of
 import subgraph_ext
 from subgraph_ext.api.model import as_model
 from subgraph_ext.host import runtime
-from subgraph_ext.testing.builder import Builder
+from subgraph_ext.testing.builder import Builder, left_to_mxnet
 
 sparse = pytest.importorskip("scipy.sparse")
 pytestmark = pytest.mark.usefixtures("classic")
@@ -122,6 +122,16 @@ def test_a_faulty_matrix_is_an_error():
     x = rows(2, 500)
     x.indices[-1] = 500
     with pytest.raises(RuntimeError, match="500 columns has an entry in column 500"):
+        predictor(x)
+
+
+@pytest.mark.parametrize("sample", [rows(2, 500), np.ones((2, 500), "f")])
+def test_mxnet_is_handed_no_faulty_matrix(sample):
+    symbol = left_to_mxnet(S.dot(S.slice_axis(S.var("x"), 1, 0, 9), S.var("w")))
+    predictor = subgraph_ext.Predictor(symbol, sample, params={"w": np.ones((9, 3), "f")})
+    x = rows(2, 500)
+    x.indices[0] = -1
+    with pytest.raises(ValueError, match="has an entry in column -1"):
         predictor(x)
 
 

@@ -333,6 +333,14 @@ def test_a_scattered_index_out_of_range_is_an_error():
         model.optimized("onednn_ext", {"select": "all"})[0].run()
 
 
+def test_a_median_may_be_infinite():
+    x = np.array([[1, 2, np.inf], [-np.inf, -np.inf, 0]], "f")
+    with mx.util.np_shape(True):
+        model = model_of("_npi_percentile", [x], {"axis": (1,), "q_scalar": 50})
+        (y,) = model.optimized("onednn_ext", {})[0].run()
+    assert y.tolist() == [2, -np.inf]
+
+
 class Calling(mx.gluon.HybridBlock):
     def __init__(self, function):
         super().__init__()

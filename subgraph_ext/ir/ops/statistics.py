@@ -118,7 +118,7 @@ def percentile(op: Lowering) -> Term:
     place = {"linear": place, "midpoint": (below + above) / 2, "lower": below, "higher": above}[way]
     low, high = (ordered.via(Take(0, "clip"), place.then(fn)) for fn in ("floor", "ceil"))
     share = (place - place.then("floor")).expand(*[-1] * (rank - len(axes)))
-    y = low * (1 - share) + high * share
+    y = (low * (1 - share) + high * share).where(share, low)  # which may be infinite
     return y.expand(*(axis - rank for axis in reversed(axes))) if along.keepdims else y
 
 

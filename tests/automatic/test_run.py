@@ -22,12 +22,17 @@ SCRIPT = """
 
     F = mx.np if mx.npx.is_np_array() else mx.nd
 
+    def left_to_mxnet(*args):
+        if F is mx.nd:
+            return args[0].contrib.quadratic(args[1], b=1)
+        return mx.nd.contrib.quadratic(args[0].as_nd_ndarray(), b=1).as_np_ndarray()
+
     class Lazy(nn.HybridSequential): pass
     class Eager(nn.HybridSequential): pass
 
     x = F.ones((2, 3))
     for net in (Lazy(), Eager()):
-        net.add(nn.Dense(4, "relu"), nn.Dense(2), nn.HybridLambda("diag"))
+        net.add(nn.Dense(4, "relu"), nn.Dense(2), nn.HybridLambda(left_to_mxnet))
         net.initialize()
         net.hybridize(isinstance(net, Lazy))
         with mx.autograd.record():
@@ -56,7 +61,7 @@ def test_run_ends_with_a_table(script, capfd):
     *counts, _, _, error, speed_up = row(err, "Lazy")
     assert counts == ["11", "10", "1", "3 of 4"] and float(error) < 1e-4 < float(speed_up[:-1])
     assert row(err, "Eager") == ["11", "0", "-", "-", "0.00 s", "0.00 s", "-", "-"]
-    assert "1 call ran in MXNet: training" in err and re.search("left to MXNet: 1 .*diag", err)
+    assert "1 call ran in MXNet: training" in err and re.search("left to MXNet: 1 .*quadratic", err)
     assert "10 calls ran in MXNet: it is not hybridized" in err and "--hybridize" in err
     assert "the script LOST about" in err
 

@@ -72,5 +72,6 @@ def _poisson(g: Writer, rate: Tensor) -> Tensor:
 
 @form(kinds.Sample)
 def sample(g: Writer, kind: kinds.Sample, x: Tensor) -> Tensor:
-    draws = {"uniform": _uniform, "normal": _normal, "gamma": _gamma, "poisson": _poisson}
-    return draws[kind.distribution](g, x)
+    if kind.distribution in ("uniform", "normal"):
+        return (_uniform if kind.distribution == "uniform" else _normal)(g, x)
+    return (_gamma if kind.distribution == "gamma" else _poisson)(g, x)

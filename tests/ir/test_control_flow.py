@@ -167,10 +167,15 @@ def spreading(b, x, count):
 
 
 @pytest.mark.parametrize("build", [averaged, spreading])
-def test_shapes_that_agree_only_for_a_batch_of_one(build):
+def test_shapes_that_agree_only_for_a_batch_of_one(build, tmp_path):
+    from onnx_plugin import onnxruntime
+
+    subgraph_ext.export_onnx(model_of(build, rows=1), tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     optimized, reasons = model_of(build, rows=1).optimized("onednn_ext", {})
     assert "would change a shape" in str(reasons)
     assert "FullyConnected" not in ops_left(optimized.symbol)
     block = optimized.block()
-    for _, model in other_calls(build):
+    for arrays, model in other_calls(build):
+        assert_close(session.run(None, arrays), model.run())
         assert_close(block(*model.samples.values()), model.run())

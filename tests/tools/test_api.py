@@ -183,3 +183,12 @@ def test_a_model_of_which_nothing_is_taken_says_so_and_keeps_its_flags():
         assert_close(result(x), x)
     assert dict(result._flags)["static_shape"]
     assert "took no node" in str(subgraph_ext.check(net, x)).splitlines()[0]
+
+
+@pytest.mark.parametrize("freeze", [True, False])
+def test_a_block_that_was_never_called_exports_its_weights(freeze, tmp_path):
+    net, x = small_net()
+    expected = net(x)
+    subgraph_ext.optimize(net, x, freeze=freeze).export(str(tmp_path / "first"))
+    subgraph_ext.load(tmp_path / "first").export(str(tmp_path / "second"))
+    assert_close(subgraph_ext.load(tmp_path / "second")(x), expected)

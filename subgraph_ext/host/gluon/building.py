@@ -47,6 +47,7 @@ def as_block(
         block = kind(runtime.with_class_of(symbol, like), variables)
     for name, param in block.collect_params().items():
         internals.adopt(param, params[name])
+    internals.list_for_export(block)
     block._flags = list(flags.items())
     if arguments is not None:
         block._in_format = arguments

@@ -102,6 +102,14 @@ def graph_params(block: Any) -> list[Any]:
     return [entry[-1] for entry in block._cached_op_args if not entry[0]]
 
 
+def list_for_export(block: Any) -> None:
+    """`export` writes only the Parameters that a first call has listed, and else none."""
+    block._cached_op_args = [
+        (False, name, param) if runtime.IS_V2 else (False, param)
+        for name, param in block.collect_params().items()
+    ]
+
+
 def family(block: Any) -> list[Any]:
     members: list[Any] = []
     block.apply(members.append)

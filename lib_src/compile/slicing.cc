@@ -58,6 +58,9 @@ std::unique_ptr<BatchSlices> BatchSlices::choose(const ShapedPlan& whole) {
   const Arrays inputs = whole.request.call.inputs;
   const auto is_sparse = [](const Array& input) { return input.dtype == kCsr; };
   if (items < 2 || std::any_of(inputs.begin(), inputs.end(), is_sparse)) return nullptr;
+  // Each slice would draw anew what all items should share.
+  const auto draws = [](const Step& step) { return step.kind == "sample"; };
+  if (std::any_of(whole.plan.steps.begin(), whole.plan.steps.end(), draws)) return nullptr;
   // The last slice overlaps the one before it, so the size that repeats the fewest items is best.
   const i64 fewest = fewest_items(whole, items);
   i64 slice = items;
@@ -68,6 +71,9 @@ std::unique_ptr<BatchSlices> BatchSlices::choose(const ShapedPlan& whole) {
   }
   if (slice == items) return nullptr;
   try {
+    // An axis of size 1 broadcasts against any other, and so hides that it meets the wrong one.
+    if (slice == 1 && !BatchSlices(whole, items, items == 2 ? 3 : 2).keeps_items_apart())
+      return nullptr;
     auto slices = std::make_unique<BatchSlices>(whole, items, slice);
     return slices->keeps_items_apart() ? std::move(slices) : nullptr;
   } catch (const std::runtime_error&) {

@@ -5,7 +5,7 @@ from dataclasses import replace
 import mxnet as mx
 import numpy as np
 import pytest
-from helpers import assert_close, numpy_of
+from helpers import assert_close, numpy_of, ops_left
 
 import subgraph_ext
 from subgraph_ext.host import runtime
@@ -60,6 +60,39 @@ def test_only_independent_items_run_in_slices(name):
     assert_close(optimized.run(), model.reference())
     widest = 4 * ITEMS * 64 * 32 * 32
     assert (arena_bytes(optimized) < widest / 4) == (name in INDEPENDENT)
+
+
+# In a slice of one item, anything broadcasts along the first axis.
+LARGE = (3, 3, 300, 300)
+BROADCASTS = {
+    "input_by_item": lambda b, x: sym.broadcast_sub(x, b.input((3, 1, 1, 1))),
+    "input_by_channel": lambda b, x: sym.broadcast_sub(x, b.input((3, 1, 1))),
+    "mean_by_channel": lambda b, x: sym.broadcast_sub(
+        x, sym.reshape(sym.max(x, axis=(1, 2, 3)), (-1, 1, 1))
+    ),
+    "onto_a_weight": lambda b, x: sym.broadcast_add(
+        b.weight((3, 1, 1, 1)), sym.max(x, axis=(1, 2, 3), keepdims=True)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BROADCASTS)
+def test_a_slice_of_one_item_broadcasts_as_the_batch_does(name):
+    b = Builder()
+    model = b.model(BROADCASTS[name](b, b.conv(b.input(LARGE), 3, (1, 1))))
+    optimized, _ = model.optimized("onednn_ext", {"threads": 1})
+    assert ops_left(optimized.symbol) == []
+    assert_close(optimized.run(), model.reference())
+
+
+def test_noise_that_the_items_share_is_drawn_once():
+    b = Builder()
+    y = b.conv(b.input((ITEMS, 2, 32, 32), np.ones((ITEMS, 2, 32, 32))), 64, (1, 1))
+    model = b.model(sym.broadcast_add(y, sym.random.normal(shape=(1, 64, 1, 1))))
+    optimized, _ = model.optimized("onednn_ext", {"threads": 1})
+    assert ops_left(optimized.symbol) == []
+    (got,) = numpy_of(optimized.run())
+    assert (got == got[0]).all()
 
 
 def test_memory_stops_growing_with_the_batch():

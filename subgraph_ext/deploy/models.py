@@ -53,8 +53,8 @@ class Model:
 
     @functools.cached_property
     def preparation(self) -> Preparation:
-        self.only_input("a photograph")
-        return preparation_for(self._photographs, self.inputs[0].sample, self.predictor)
+        name = self.only_input("a photograph")
+        return preparation_for(self._photographs, self.inputs[0].sample, lambda x: self({name: x}))
 
     def made_up_batch(self, items: int | None = None) -> dict[str, np.ndarray] | None:
         """Like the samples, if it has any. The values differ also as indices and as lengths."""

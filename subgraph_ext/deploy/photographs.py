@@ -114,12 +114,16 @@ class Preparation:
 def preparation_for(
     settings: Mapping[str, Any], sample: Sequence[int] | None, attempt: Callable[[Any], Any]
 ) -> Preparation:
-    """Without a sample, the first layout for which `attempt` raises no error on a batch."""
+    """Without a sample, the first layout for which `attempt` gives the fewest rows of outputs. A
+    grey model that starts by reshaping takes colour too, but as three photographs."""
+    rows = {}
     for layout in () if sample else _LAYOUTS:
         with contextlib.suppress(ValueError, RuntimeError):
-            attempt((candidate := Preparation(settings, layout)).made_up())
-            return candidate
-    return Preparation(settings, sample)
+            outputs = attempt(Preparation(settings, layout).made_up())
+            rows[layout] = max((each.shape[0] for each in outputs if each.shape), default=1)
+            if rows[layout] == 1:
+                break
+    return Preparation(settings, min(rows, key=rows.__getitem__, default=sample))
 
 
 def _scaled(pixels: np.ndarray, shape: tuple[int, ...], is_cubic: bool) -> np.ndarray:

@@ -52,9 +52,8 @@ class FileReader:
         sample = self._sample or next((each.sample for each in self._saved.used), None)
         return photographs.preparation_for(self.settings, sample, self._try)
 
-    def _try(self, sample: np.ndarray) -> None:
-        if self._model:
-            as_model(self._model, [sample], self._params).graph()
+    def _try(self, sample: np.ndarray) -> list[Any]:
+        return as_model(self._model, [sample], self._params).graph().outputs if self._model else []
 
     def __call__(self, path: Path) -> np.ndarray:
         return read_batch(path, lambda: self._prepare)

@@ -170,3 +170,11 @@ def test_the_models_shapes_show_where_the_channels_go(tmp_path, classic, shape):
     assert main(["optimize", str(tmp_path / "m"), str(tmp_path / "fast"), "--crop", "16"]) == 0
     assert Predictor(tmp_path / "fast")._described().inputs[0].sample == shape
     assert Model(Predictor(tmp_path / "m"), {"crop": [16]}).preparation.made_up().shape == shape
+
+
+def test_a_grey_model_that_reshapes_its_input_gets_no_colour(tmp_path, classic):
+    b = Builder()
+    b.model(b.dense(mx.sym.reshape(b.input((1, 1, 4, 4)), (-1, 16)), 2)).save(tmp_path / "m")
+    assert main(["optimize", str(tmp_path / "m"), str(tmp_path / "fast"), "--crop", "4"]) == 0
+    for prefix in ("m", "fast"):
+        assert Model(Predictor(tmp_path / prefix), {"crop": [4]}).preparation.channels == 1

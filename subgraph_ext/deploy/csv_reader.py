@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import itertools
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -15,7 +16,10 @@ from ..signature import Input
 from .tables import Columns, find_column, item_shape, require_shape
 
 _LINES_TO_JUDGE_BY, _BYTES_TO_JUDGE_BY = 1000, 1 << 20
-_MISSING = ("na", "n/a", "#n/a", "null", "none")
+_MISSING = (
+    *("na", "n/a", "null", "none", "?", "-"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+)
 _TYPESET = {
     **str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'"),
     **str.maketrans("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}", "   "),
@@ -68,25 +72,24 @@ class CsvReader:
         self.title_lines, start = start[titles - 1][0] if titles else 0, start[titles:]
         if header is None:
             header = _is_header(start, id_name, chosen)
-        names = start.pop(0)[1] if header else [""] * len(start[0][1])
+        names = start.pop(0)[1] if header else [""] * statistics.mode(len(row) for _, row in start)
         self._blank = _blank_columns(names, start, inputs[0], header, bool(id_name))
         if header and len(names) > 1 and not (names[0] or wanted or 0 in self._blank):
             id_name = "1"  # the index, as pandas writes it
         self._width = max({*range(len(names))} - self._blank, default=0) + 1
-        self._columns = Columns(names, inputs, id_name, chosen, self._blank)
+        self.columns = Columns(names, inputs, id_name, chosen, self._blank)
         self._inputs = [
-            (each, at := self._columns.of_input[each.name], require_shape(each, len(at)))
+            (each, at := self.columns.of_input[each.name], require_shape(each, len(at)))
             for each in inputs
         ]
-        used = [at for columns in self._columns.of_input.values() for at in columns]
-        cells = (row[at] for _, row in start if len(row) >= self._width for at in used)
-        self._marks = [decimal] if decimal else _decimal_marks(cells)
-        # Where semicolons separate, a dot may well mark thousands.
-        self._decimal = self._marks[0] if self._marks else None if separator == ";" else "."
+        used = [at for columns in self.columns.of_input.values() for at in columns]
+        columns = [[row[at] for _, row in start if len(row) >= self._width] for at in used]
+        self._marks = [decimal] if decimal else _decimal_marks(itertools.chain(*columns))
+        self._decimal = self._marks[0] if self._marks else _likely_mark(separator, columns)
         self._lines = itertools.chain(start, rest)
 
     def __iter__(self) -> Iterator[Row]:
-        at = self._columns.id
+        at = self.columns.id
         for line, cells in self._lines:
             name = None if at is None else cells[at] if at < len(cells) else ""
             try:
@@ -146,6 +149,16 @@ def _decimal_marks(cells: Iterable[str]) -> list[str]:
     return [mark for mark, _ in marks.most_common()]
 
 
+def _likely_mark(separator: str, columns: Sequence[Sequence[str]]) -> str | None:
+    """Where no number shows it. A spreadsheet whose dots mark thousands separates by semicolons or
+    tabs, and writes 999 beside 1.000; fixed decimals give every number of a column its dot."""
+    if separator in ", ":
+        return "."
+    dots = [{"." in cell for cell in column if _readings(cell)} for column in columns]
+    is_fixed = {True} in dots and {True, False} not in dots
+    return "." if is_fixed and (separator != ";" or len(columns) == 1) else None
+
+
 def _is_text(cell: str) -> bool:
     return bool(cell) and not _readings(cell) and cell.lower() not in _MISSING
 
@@ -194,7 +207,7 @@ def _count_titles(lines: Sequence[Line], may_lack_header: bool) -> int:
 
 
 def _is_comment(row: Sequence[str]) -> bool:
-    """A record may start with a spreadsheet's error, such as #REF!."""
+    """A record's id may start with # too."""
     is_wordy = _has_text(row) and not any(map(_readings, row))
     return row[0].startswith("# ") or (row[0].startswith("#") and is_wordy)
 

@@ -15,6 +15,7 @@ from subgraph_ext.deploy.models import Model
 from subgraph_ext.deploy.photographs import names_in
 from subgraph_ext.deploy.scoring.chunks import Scorer
 from subgraph_ext.signature import Input
+from subgraph_ext.testing.builder import Builder
 from subgraph_ext.tools.cli import main
 
 pytestmark = pytest.mark.one_host
@@ -81,6 +82,12 @@ def test_a_table_as_people_save_it(score, expected, text, flags):
         ('a,b,c\n1,2,3\n""\n4,5,6', 1, "line 3"),
         ("1,2,\n4,5,6\n7,8,9", 1, "line 1, column 3: it is empty"),
         ("1,,3\n4,,6", 2, "line 1, column 2: it is empty"),
+        ("1\t12\t3\n4\t1.234\t6", 1, "line 2, column 2: '1.234' may be thousands"),
+        ("#DIV/0!,#REF!,#NAME?\n1,2,3", 1, "line 1, column 1: '#DIV/0!' is not a number"),
+        ("?,?,?\n1,2,3", 1, "line 1, column 1: '?' is not a number"),
+        ("-,,\n1,2,3\n4,5,6", 1, "line 1, column 1: '-' is not a number"),
+        ("1,2\n4,5,6\n7,8,9", 1, "line 1, it has 2 columns, not 3"),
+        (",a,b,c\nx,1,2,3\ny,4,5,6\nTotal,5,7,9", 0, "line 4, column 1: 'Total' may be a sum"),
         ("1,2\n3,4", 2, "a row has 2 numbers"),
         ("a,b,c\n", 2, "no record"),
     ],
@@ -103,6 +110,25 @@ def test_what_is_ambiguous_is_named(score, text, status, cause):
 def test_thousands_separators(text, decimal):
     (row,) = CsvReader([text], [Input("x")], decimal=decimal)
     assert row.items["x"].tolist() == [1234.5, -1234567, 2000]
+
+
+@pytest.mark.parametrize("text", ["1.234", "1.234\t7"])
+def test_three_fixed_decimals_are_no_thousands(text):
+    (row,) = CsvReader([text], [Input("x")])
+    assert row.items["x"][0] == 1.234
+
+
+def test_nested_lists_in_parquet_keep_their_shape(score):
+    parquet = pytest.importorskip("pyarrow.parquet", reason="needs the 'score' extra")
+    import pyarrow
+
+    b = Builder()
+    model = b.model(b.dense(b.input((2, 2, 3)), 2, flatten=False))
+    model.optimized("onednn_ext", {"select": "all"})[0].save(prefix := Path("m").resolve())
+    cells = [ROWS[:2].tolist(), ROWS[:2].T.tolist(), [[1, 2, 3, 4], [5, 6]], [[1, 2, 3], None]]
+    parquet.write_table(pyarrow.table({"x": cells}), "in.parquet")
+    assert score(prefix, "in.parquet", "out.npy", status=1).count("bad record") == 3
+    assert_close(np.load("out.npy")[:1], Predictor(prefix)(ROWS[None, :2]))
 
 
 def test_a_bad_row_keeps_its_place_in_every_format(score, expected):

@@ -22,6 +22,7 @@ from ..models import Model, version_of
 
 _RECORD_MAGIC = struct.pack("<I", 0xCED7230A)
 _MOST_PHOTOGRAPH_BYTES = 1 << 30
+_TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
 
 
 class Record(NamedTuple):
@@ -180,6 +181,9 @@ def _csv_rows(path: Path, model: Model, flags: Namespace) -> Iterator[Any]:
         yield None
         for row in rows:
             is_named = isinstance(row.items, ValueError)
+            if rows.columns.id is not None and str(row.id).rstrip(":").lower() in _TOTALS:
+                place = f"line {row.line}, column {rows.columns.id + 1}"
+                print(f"{place}: '{row.id}' may be a sum, but counts as a row", file=sys.stderr)
             yield Record("" if is_named else f"line {row.line}", row.id, row.items)
 
 
@@ -218,13 +222,18 @@ def _parquet_rows(path: Path, model: Model, flags: Namespace) -> Iterator[Any]:
 
 
 def _item(entry: Any, cells: list[tuple[str, Any]]) -> np.ndarray:
-    """A cell is a number, or a list of them."""
-    flat = [value for _, value in cells]
-    while any(isinstance(each, list) for each in flat):
-        flat = [leaf for each in flat for leaf in (each if isinstance(each, list) else [each])]
-    if None in flat:
-        name = next((name for name, value in cells if value is None), cells[0][0])
-        raise ValueError(f"the column '{name}' has a null")
+    """A cell is a number, or a list of them. Lists of lists in one cell give the item's shape."""
+    flat: list[Any] = []
+    for name, value in cells:
+        leaves = np.array(value, object).ravel().tolist() if isinstance(value, list) else [value]
+        if None in leaves:
+            raise ValueError(f"the column '{name}' has a null")
+        if leaves and isinstance(leaves[0], list):
+            raise ValueError(f"the column '{name}' has a null list, or lists of unequal lengths")
+        flat += leaves
     is_integer = entry.dtype is not None and entry.dtype.kind in "iu"
     values = np.array(flat, None if is_integer else np.float64)
+    own = np.shape(cells[0][1]) if len(cells) == 1 else ()
+    if len(own) > 1 and (entry.shape is None or len(entry.shape) == 1 + len(own)):
+        return values.reshape(own)
     return values.reshape(tables.require_shape(entry, len(flat)))

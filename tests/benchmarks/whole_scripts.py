@@ -2,13 +2,17 @@
 
     python -m tests.benchmarks.whole_scripts [--rounds N] [--busy N] [--tiny] [NAME...]
 
-The two take turns on two threads, and each figure is the median of the rounds. Weights are random.
+Both have two threads. They are stopped and continued in short turns, so that they meet the same
+noise, and each figure is the median of the rounds. Weights are random.
 A script whose packages are missing is left out. The output is the table of docs/scripts.md.
 """
 
 import argparse
+import contextlib
 import importlib.util
 import os
+import select
+import signal
 import statistics
 import subprocess
 import sys
@@ -20,6 +24,7 @@ from typing import NamedTuple
 
 FOLDER = Path(__file__).with_name("user_scripts")
 TRANSLATE = "-m sockeye.translate --use-cpu -m {model} -i {model}/%d.txt -o {model}/out.txt"
+TURN_SECONDS = 0.4
 
 
 class Script(NamedTuple):
@@ -53,27 +58,58 @@ def is_available(script):
     return script.needs in ("", "v1") or importlib.util.find_spec(script.needs)
 
 
-def measure(command, **variables):
-    """Seconds, and the peak megabytes of the largest process."""
-    environment = {"OMP_NUM_THREADS": "2", **os.environ, **variables}
-    for name in ("MXNET_SUBGRAPH_BACKEND", "SUBGRAPH_EXT_COMPILE", "PYTHONDONTWRITEBYTECODE"):
-        environment.pop(name, None)
-    with tempfile.TemporaryFile("w+") as log:
+class Run:
+    """A process, which gets the machine a turn at a time. It starts with its first turn."""
+
+    def __init__(self, command, **variables):
+        self._command, self._child = command, None
+        self._environment = {"OMP_NUM_THREADS": "2", **os.environ, **variables}
+        for name in ("MXNET_SUBGRAPH_BACKEND", "SUBGRAPH_EXT_COMPILE", "PYTHONDONTWRITEBYTECODE"):
+            self._environment.pop(name, None)
+        self.seconds, self.megabytes = 0, None  # the peak of its largest process, once it has ended
+
+    def take_turn(self, log):
         start = time.perf_counter()
-        child = subprocess.Popen(command, cwd=FOLDER, env=environment, stdout=log, stderr=log)
-        _, child.returncode, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        if child.returncode:
+        if self._child:
+            os.killpg(self._child.pid, signal.SIGCONT)
+        else:
+            self._child = subprocess.Popen(
+                self._command, cwd=FOLDER, env=self._environment, stdout=log, stderr=log,
+                start_new_session=True,
+            )  # fmt: skip
+        with open(os.pidfd_open(self._child.pid)) as process:
+            ended = select.select([process], [], [], TURN_SECONDS)[0]
+        os.killpg(self._child.pid, signal.SIGSTOP)
+        self.seconds += time.perf_counter() - start
+        if ended:
+            _, self._child.returncode, usage = os.wait4(self._child.pid, 0)
+            self.megabytes = usage.ru_maxrss / 1024
+        if self._child.returncode:
             log.seek(0)
-            sys.exit(f"{' '.join(command)} failed:\n{log.read()}")
-    return seconds, usage.ru_maxrss / 1024
+            sys.exit(f"{' '.join(self._command)} failed:\n{log.read()}")
+
+    def kill(self):
+        with contextlib.suppress(ProcessLookupError):
+            if self._child:
+                os.killpg(self._child.pid, signal.SIGKILL)
+
+
+def measure(*runs):
+    """The seconds and megabytes of each."""
+    with tempfile.TemporaryFile("w+") as log, contextlib.ExitStack() as stack:
+        for run in runs:
+            stack.callback(run.kill)
+        while waiting := [run for run in runs if run.megabytes is None]:
+            for run in waiting:
+                run.take_turn(log)
+    return [figure for run in runs for figure in (run.seconds, run.megabytes)]
 
 
 def row(script, words, rounds):
     launcher = [str(Path(sys.executable).with_name("subgraph-ext")), "run"]
     launcher += ["--hybridize"] * (script.needs == "gluonts")
     pairs = [
-        (*measure([sys.executable, *words], SUBGRAPH_EXT_AUTOLOAD="0"), *measure(launcher + words))
+        measure(Run([sys.executable, *words], SUBGRAPH_EXT_AUTOLOAD="0"), Run(launcher + words))
         for _ in range(rounds)
     ]
     stock, stock_mb, ours, our_mb = map(statistics.median, zip(*pairs))
@@ -92,9 +128,9 @@ def main():
     scripts = [each for each in scripts if is_available(each) and (each.tiny or not given.tiny)]
     with tempfile.TemporaryDirectory() as model:
         if any(each.needs == "sockeye" for each in scripts):
-            measure([sys.executable, "make_translator.py", model, "30", "300"])
+            measure(Run([sys.executable, "make_translator.py", model, "30", "300"]))
         if any(each.needs == "gluonts" for each in scripts):
-            measure([sys.executable, "make_forecasters.py", model])
+            measure(Run([sys.executable, "make_forecasters.py", model]))
         spin = [sys.executable, "-c", "while True: pass"]
         busy = [subprocess.Popen(spin) for _ in range(given.busy)]
         try:

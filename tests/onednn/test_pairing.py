@@ -63,8 +63,15 @@ def units(count, share, size, seed):
     return np.where(np.random.default_rng(seed).random(count) < share, size, 1)
 
 
+def level(weights):
+    """All of one size, so that none is tiny by chance."""
+    return 1.1 * np.sign(weights)
+
+
 LARGE = units(DEPTH, 0.5, 1e6, 1)
 FEW_LARGE = units(DEPTH, 0.06, 1e6, 2)
+MOST_LARGE = units(DEPTH, 0.8, 300, 4)
+DAMPING = np.where(MOST_LARGE > 1, 0.02, 20)
 SOME_COLUMNS = np.arange(WIDTH)[:, None] % 50 == 7
 # What is done to the rows, and to the weights.
 UNEVEN = {
@@ -73,6 +80,9 @@ UNEVEN = {
     "columns_in_other_units": lambda x, w: (x, w * np.logspace(-9, 9, WIDTH)[:, None]),
     "small_weights": lambda x, w: (x, w * 1e-20),
     "features_in_other_units": lambda x, w: (x * LARGE, w / LARGE),
+    "features_300_times_larger": lambda x, w: (x * MOST_LARGE, level(w) / MOST_LARGE),
+    "some_columns_damp_most": lambda x, w: (x * MOST_LARGE, level(w) / MOST_LARGE**SOME_COLUMNS),
+    "large_columns_damp_most": lambda x, w: (x * MOST_LARGE, level(w) * DAMPING**SOME_COLUMNS),
     "one_huge_feature": lambda x, w: (x + 1e9 * (np.arange(DEPTH) == 3), w * (np.arange(DEPTH) != 3)),
     "some_columns_ignore_half": lambda x, w: (x * LARGE, w * ~(SOME_COLUMNS & (LARGE > 1))),
     "some_columns_ignore_a_few": lambda x, w: (x * FEW_LARGE, w * ~(SOME_COLUMNS & (FEW_LARGE > 1))),

@@ -74,14 +74,16 @@ void pair_rows(const Rows& a, const PanelSample& sample, PairedRows& paired) {
 
 void weigh_columns(const float* b, i64 depth, i64 cols, const PanelSample& sample,
                    const ColumnSums& sums) {
-  const float tiny = sample.size * kTinyWeight;
   for (i64 col = 0; col < cols; col += kLanes) {
-    Vec sizes{}, gaps{}, own{};
+    Vec sizes{}, squares{}, gaps{}, own{};
     for (i64 k = 0; k < depth; ++k) {
       const Vec size = absolute(load(b + k * cols + col));
-      sizes += size;
-      gaps += size < tiny ? splat(sample.live[k]) : Vec{};
+      sizes += size, squares += size * size;
     }
+    // Rounding goes with the squares of both sides, and what a weight adds must stand above it.
+    const Vec tiny = 2 * kTinyWeight * (sample.size + squares / (sample.size * depth));
+    for (i64 k = 0; k < depth; ++k)
+      gaps += absolute(load(b + k * cols + col)) < tiny ? splat(sample.live[k]) : Vec{};
     for (i64 k = 0; k + 3 <= depth; k += 3)
       own += load(b + k * cols + col) * load(b + (k + 1) * cols + col);
     store(sums.sizes + col, sizes), store(sums.gaps + col, gaps), store(sums.own + col, own);

@@ -21,7 +21,7 @@ struct Columns {
   }
 };
 
-// The median size of the first panel's columns, and the steps that most of them read.
+// The median size of the first panel's columns, and how fully they read each step, from 0 to 1.
 float take_sample(const float* b, i64 depth, const Panel& panel, float* live) {
   float unused[kMostCols];
   Columns columns(b, depth, panel, {1, live}, unused);
@@ -30,12 +30,12 @@ float take_sample(const float* b, i64 depth, const Panel& panel, float* live) {
   const i64 count = std::remove_if(sizes, sizes + panel.cols, is_extreme) - sizes;
   if (count == 0) return 1;
   std::nth_element(sizes, sizes + count / 2, sizes + count);
-  const float size = sizes[count / 2] / depth, tiny = size * kernels::kTinyWeight;
+  const float size = sizes[count / 2] / depth;
   for (i64 k = 0; k < depth; ++k, b += panel.padded) {
-    int readers = 0;
-#pragma omp simd reduction(+ : readers)
-    for (i64 col = 0; col < panel.cols; ++col) readers += std::fabs(b[col]) >= tiny;
-    live[k] = 2 * readers > count;
+    float read = 0;
+#pragma omp simd reduction(+ : read)
+    for (i64 col = 0; col < panel.cols; ++col) read += std::min(size, std::fabs(b[col]));
+    live[k] = std::min(1.f, 2 * read / (count * size));
   }
   return size;
 }

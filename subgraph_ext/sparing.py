@@ -21,6 +21,7 @@ Run = Callable[[Any], Arrays]  # on a batch
 RUINED_LAYER, _RUINED_OUTPUTS = 0.4, 0.8
 _TRIAL_BATCHES, _RANKING_BATCHES = 8, 2
 _MOST_TRIALS = 64  # more layers are tried in runs of neighbours
+SILENT_SECONDS = 1  # a quick job leaves no progress bar in a log
 
 
 def trial_batches(batches: Iterable[Any], count: int) -> Iterator[Any]:
@@ -29,7 +30,7 @@ def trial_batches(batches: Iterable[Any], count: int) -> Iterator[Any]:
 
 
 def progress(items: Iterable[Any], purpose: str, unit: str, total: int | None = None) -> Any:
-    return tqdm(items, purpose, total, leave=False, unit=unit, delay=1)
+    return tqdm(items, purpose, total, leave=False, unit=unit, delay=SILENT_SECONDS)
 
 
 def first_true(holds: Callable[[int], bool], low: int, high: int) -> int:

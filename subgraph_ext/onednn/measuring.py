@@ -7,9 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
-from tqdm import tqdm
 
-from .. import Compiled, Region, artifact, native, tuning_file
+from .. import Compiled, Region, artifact, native, sparing, tuning_file
 
 _APART = "apart"  # the other choice for a fused group
 _REPEATS = 9
@@ -84,8 +83,7 @@ def tune(trial: Trial) -> None:
     if groups:
         _obey({**_improved(groups, _measure(trial, ("", _APART))), **known})
     chosen = _decisions(trial)
-    progress = tqdm(described["algorithms"], desc="tuning", unit="algorithm", leave=False)
-    seconds = _measure(trial, progress)
+    seconds = _measure(trial, sparing.progress(described["algorithms"], "tuning", "algorithm"))
     blocked = {key: name for key, name in seconds if name == "blocked"}
 
     def total(decisions: dict[str, str]) -> float:

@@ -27,7 +27,8 @@ def test_measuring_needs_shapes():
         hard_graph("one_tensor_twice").symbol.optimize_for("onednn_ext", select="measure")
 
 
-def test_tuning_is_saved_and_obeyed(capsys, tmp_path):
+def test_tuning_is_saved_and_obeyed(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr("subgraph_ext.sparing.SILENT_SECONDS", 0)
     net, x = small_net()
     fast = subgraph_ext.optimize(net, x, tune=True)
     assert "tuning" in capsys.readouterr().err

@@ -304,7 +304,7 @@ def test_nothing_keeps_the_data(recorder):
     assert_close(pickle.loads(pickle.dumps(net))(x), net(x))
 
 
-def test_memory_does_not_grow_with_the_data(capsys):
+def test_memory_does_not_grow_with_the_data():
     class Summing(Backend):
         name, total = "summing", 0
 
@@ -324,7 +324,15 @@ def test_memory_does_not_grow_with_the_data(capsys):
     finally:
         tracemalloc.stop()
     assert backend.total > 20e6 and peak < 2e6
-    assert "reading calibration data" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("silent_seconds", [0, 1000])
+def test_only_a_long_job_shows_its_progress(silent_seconds, capsys, monkeypatch):
+    monkeypatch.setattr("subgraph_ext.sparing.SILENT_SECONDS", silent_seconds)
+    subgraph_ext.optimize(
+        sym.cos(sym.var("x")), DATA, precision="int8", select="all", calibration=DATA
+    )
+    assert ("reading calibration data" in capsys.readouterr().err) == (not silent_seconds)
 
 
 def test_without_the_option_a_backend_has_the_samples_and_may_warn_once():

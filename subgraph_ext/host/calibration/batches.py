@@ -12,6 +12,7 @@ import numpy as np
 
 from ...graph import Graph, Ref, Spec
 from ...signature.arguments import leaves
+from ...sparing import progress
 from .. import inference, runtime
 from .spool import Spool, SpoolFile
 
@@ -42,12 +43,10 @@ def read(data: Any, graph: Graph, arguments: Sequence[str], specs: Mapping[str, 
     of the weights, and of the samples if there are any."""
     if isinstance(data, Batches):
         return data
-    from tqdm import tqdm
-
     reader = _Reader(graph, arguments, specs)
     items = _items(data)
-    with tqdm(items, desc="reading calibration data", unit="batch", leave=False) as progress:
-        spools = SpoolFile().write(map(reader.batch, progress))
+    with progress(items, "reading calibration data", "batch") as each:
+        spools = SpoolFile().write(map(reader.batch, each))
     if not spools:
         spent = "" if isinstance(items, Sized) else "; an iterator can be read only once"
         raise ValueError(f"the calibration data has no batch{spent}")

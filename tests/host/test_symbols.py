@@ -136,3 +136,16 @@ def test_an_executor_does_not_skip_dropout_in_silence(classic):
     optimized, _ = model.optimized("onednn_ext", {})
     with pytest.raises(RuntimeError, match="cannot run in training mode"):
         bind(optimized.symbol, optimized.arrays).forward(is_train=True)
+
+
+def test_nor_does_a_bare_cached_op(classic):
+    b = Builder()
+    model = b.model(mx.sym.Dropout(b.dense(b.input((2, 4)), 4)))
+    optimized, _ = model.optimized("onednn_ext", {})
+    op = mx.nd.CachedOp(optimized.symbol)
+    arrays = [optimized.arrays[name] for name in optimized.symbol.list_inputs()]
+    assert_close([op(*arrays)], model.run())
+    with mx.autograd.train_mode(), pytest.raises(RuntimeError, match="cannot run in training"):
+        op(*arrays)
+    with mx.autograd.record(), pytest.warns(RuntimeWarning, match="computes as in inference"):
+        assert_close([op(*arrays)], model.run())

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
+
+import mxnet as mx
 
 from .. import notices, runtime, subgraphs
 from ..executors import bindable, has_gradients
@@ -30,24 +34,35 @@ def create_cached_op(original: Any, op: Any, sym: Any, *args: Any, **kwargs: Any
     """It keeps its Python operators loaded, as MXNet drops an operator's state after each call."""
     original(op, sym, *args, **kwargs)
     op.handle.loaded = operators.slots_for(sym.list_inputs())  # the class has no free slot
+    op.handle.symbol = sym
+
+
+def call_cached_op(original: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
+    """It may be in training mode too, and it writes to its `out=`."""
+    if mx.autograd.is_training() and (symbol := getattr(op.handle, "symbol", None)) is not None:
+        _check_training(op.handle, symbol, mx.autograd.is_recording, "Use autograd.predict_mode()")
+    if (out := kwargs.get("out")) is not None:
+        writes.refuse(out)
+    return original(op, *args, **kwargs)
 
 
 def forward(original: Any, executor: Any, /, is_train: bool = False, **kwargs: Any) -> Any:
     """A training pass writes aux states, and our operators cannot see that it is one."""
     if is_train:
-        _check_training(executor)
+        learns = functools.partial(has_gradients, executor)
+        _check_training(executor, executor._symbol, learns, "Pass is_train=False")
         writes.train_executor(executor)
     return hooks.forward(original, executor, is_train, **kwargs)
 
 
-def _check_training(executor: Any) -> None:
-    """As for a block: one with gradients may train a head on compiled features."""
-    if _FIXED not in vars(executor):
-        vars(executor)[_FIXED] = subgraphs.fixed_in_inference(executor._symbol)
-    if name := vars(executor)[_FIXED]:
+def _check_training(owner: Any, symbol: Any, learns: Callable[[], bool], way_out: str) -> None:
+    """As for a block: a caller that takes gradients may train a head on compiled features."""
+    if _FIXED not in vars(owner):
+        vars(owner)[_FIXED] = subgraphs.fixed_in_inference(symbol)
+    if name := vars(owner)[_FIXED]:
         message = f"'{name}' was compiled for inference, and cannot run in training mode"
-        if not has_gradients(executor):
-            raise RuntimeError(f"{message}. Pass is_train=False, or bind the original symbol")
+        if not learns():
+            raise RuntimeError(f"{message}. {way_out}, or run the original symbol")
         notices.warn(f"{message}; it computes as in inference")
 
 

@@ -43,6 +43,7 @@ def _rows() -> Iterator[tuple[Any, ...]]:
     yield Executor, "forward", executors.forward
     yield Executor, "backward", executors.backward
     yield CachedOp, "__init__", executors.create_cached_op
+    yield CachedOp, "__call__", executors.call_cached_op
 
     yield HybridBlock, "optimize_for", blocks.optimize_for
     yield HybridBlock, "hybridize", blocks.hybridize
@@ -70,7 +71,6 @@ def _rows() -> Iterator[tuple[Any, ...]]:
     yield Parameter, "_init_impl", writes.move, FROZEN
     yield Trainer, "step update", writes.train, FROZEN
     yield NDArray, "__setstate__", writes.restore, FROZEN
-    yield CachedOp, "__call__", writes.call_cached_op, FROZEN
     yield mx.ndarray.register, "_imperative_invoke", writes.invoke, FROZEN
     yield _LIB, "MXNDArraySyncCopyFromCPU MXNDArraySyncCopyFromNDArray", writes.copy_in, FROZEN
     yield _LIB, "MXNDArrayWaitToWrite", writes.copy_in, FROZEN

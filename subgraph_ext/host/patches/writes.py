@@ -27,7 +27,7 @@ READ_THEIR_LAST = {
 }  # fmt: skip
 
 
-def _refuse(arrays: Any) -> None:
+def refuse(arrays: Any) -> None:
     given = runtime.as_list(arrays)
     frozen.refuse_writes(each.handle for each in given if isinstance(each, mx.nd.NDArray))
 
@@ -52,12 +52,12 @@ def run_pass(original: Any, *args: Any) -> int:
 def train_executor(executor: Any) -> None:
     states = [each for each in executor.aux_arrays or () if each is not None]
     if not runtime.IS_V2 and any(frozen.holds(each.handle) for each in states):
-        _refuse([executor.aux_dict[name] for name in _edited_states(executor._symbol, True)])
+        refuse([executor.aux_dict[name] for name in _edited_states(executor._symbol, True)])
     changes.note_states(states)
 
 
 def differentiate_executor(executor: Any) -> None:
-    _refuse(executor.grad_arrays)
+    refuse(executor.grad_arrays)
     changes.note_states(executor.aux_arrays or ())
 
 
@@ -150,15 +150,8 @@ def copy_in(original: Any, handle: Any, *args: Any) -> int:
 def restore(original: Any, array: Any, state: Any) -> None:
     """Unpickling into an array would give it other memory."""
     if array.handle is not None:
-        _refuse(array)
+        refuse(array)
     original(array, state)
-
-
-def call_cached_op(original: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
-    """Its `out=`."""
-    if kwargs:
-        _refuse(kwargs.get("out"))
-    return original(op, *args, **kwargs)
 
 
 def call_function(function: Any, args: Sequence[Any]) -> None:
@@ -166,11 +159,11 @@ def call_function(function: Any, args: Sequence[Any]) -> None:
     name = getattr(function, "__name__", "")
     if name == "batch_norm":
         if mx.autograd.is_training() and not args[8]:  # use_global_stats
-            _refuse(args[3:5])
+            refuse(args[3:5])
     elif args and name not in READ_THEIR_LAST:
         written = args[-2 if name == "einsum" else -1]
         if isinstance(written, mx.nd.NDArray):
-            _refuse(written)
+            refuse(written)
 
 
 def invoke(
@@ -178,11 +171,11 @@ def invoke(
 ) -> Any:
     """`out=`, through which assignments and optimizers write, and inputs that an operator edits."""
     if out is not None:
-        _refuse(out)
+        refuse(out)
     if any(frozen.holds(each.handle) for each in inputs):
         attrs = tuple(zip(keys, map(str, values)))
         edited = _edited_inputs(op, attrs, len(inputs), mx.autograd.is_training())
-        _refuse([inputs[at] for at in edited])
+        refuse([inputs[at] for at in edited])
     return original(op, inputs, keys, values, out, *more)
 
 

@@ -191,7 +191,7 @@ def _call_both_ways(
         timings = internals.attachments(block).setdefault(AS_WRITTEN, {})
         signature = bridge.signature_of(_leaves(args))
         if is_first and asked.is_optional and history.costs.nodes > costs.ORDINARY_NODES:
-            if history.draws and _has_shapes_of(block, args, written):
+            if history.draws and _has_types_of(block, args, written):
                 status.proven.add(_kind_of(args))  # a sampler's values could not be compared anyway
             timings[signature] = seconds * _WARM_SHARE
             record.ran_in_mxnet(_FIRST_CALL)
@@ -273,13 +273,16 @@ def _graph_and_arrays(block: Any, args: Sequence[Any]) -> tuple[Any, dict[str, A
         return graph.symbol, graph.arrays(arrays)
 
 
-def _has_shapes_of(block: Any, args: Sequence[Any], written: Any) -> bool:
+def _has_types_of(block: Any, args: Sequence[Any], written: Any) -> bool:
+    """Whether the graph's results would have these shapes and dtypes."""
     symbol, arrays = _graph_and_arrays(block, args)
     try:
         shapes = inference.infer_shapes(symbol, {name: each.shape for name, each in arrays.items()})
+        _, dtypes = inference.infer_dtypes(symbol, {name: a.dtype for name, a in arrays.items()})
     except mx.MXNetError:
         return False
-    return shapes == [each.shape for each in _leaves(written)]
+    expected = [(each.shape, each.dtype) for each in _leaves(written)]
+    return all(dtypes) and list(zip(shapes, dtypes)) == expected  # to NumPy, None is float64
 
 
 def _proven_results(

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 import mxnet as mx
 import numpy as np
 import pytest
-from helpers import assert_close, native_calls
+from helpers import assert_close, native_calls, only_v1
 from mxnet.gluon import nn
 
 from subgraph_ext.automatic import costs, hybridizing
@@ -244,3 +244,19 @@ def test_a_huge_block_that_is_called_once_runs_once(when_it_pays, monkeypatch, r
     for _ in range(30):
         assert_close(net(ones(100_000)), ones(100_000) * 6)
     assert native_calls() > before
+
+
+@only_v1
+@pytest.mark.parametrize("tail", [lambda y, cast: cast, lambda y, cast: y.astype("int32") + cast])
+def test_a_huge_sampler_whose_graph_has_other_dtypes_stays_as_written(
+    tail, when_it_pays, monkeypatch
+):
+    def sampled(net, y):
+        is_array = isinstance(y, mx.nd.NDArray)
+        y = y + (mx.nd if is_array else mx.sym).random.uniform_like(y) / 2
+        return tail(y, y.astype("int32") if is_array else y)
+
+    monkeypatch.setattr(costs, "ORDINARY_NODES", 0)
+    net = Net(sampled)
+    first, *later = (net(ones()).asnumpy() for _ in range(3))
+    assert all(each.dtype == np.int32 and (each == first).all() for each in later)

@@ -188,9 +188,8 @@ def test_passes_add_replace_and_remove_args_and_aux():
 
     def after(self, graph, options):
         values = {"gamma": 2, "beta": 0, "mean": 0, "var": 1}
-        params = [
-            graph.add_param(key, np.full(5, value, np.float32)) for key, value in values.items()
-        ]
+        # A pass may have read its values from a file of the other byte order.
+        params = [graph.add_param(key, np.full(5, value, ">f4")) for key, value in values.items()]
         graph.replace(
             {
                 graph.outputs[0]: Node(

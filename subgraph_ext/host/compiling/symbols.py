@@ -213,11 +213,11 @@ def _take_new_params(
     for node in graph.variables:
         if (value := values.pop(node.name, None)) is None or value is original.get(node.name):
             continue
-        value = np.ascontiguousarray(value)
         if value.dtype.name not in native.DTYPES:
             raise TypeError(
                 f"the parameter '{node.name}' is {value.dtype}, which MXNet does not have"
             )
+        value = np.ascontiguousarray(value, value.dtype.name)  # in this machine's byte order
         array = mx.nd.empty(value.shape, mx.cpu(), value.dtype)
         # An artifact shrinks as it is copied, or the weights would be in memory three times over.
         # An `after` pass may have kept a view of it.

@@ -171,10 +171,11 @@ def test_a_sparse_embedding_is_frozen():
     assert_close(block(x), np.eye(9, 4, dtype="f")[[1, 8, 3]])
 
 
-def test_optimize_for_freezes_the_tables_too():
+@pytest.mark.parametrize("options", [{}, {"freeze": "true"}])
+def test_optimize_for_freezes_the_tables_too(options):
     symbol, params, expected = factorization_machine(500)
     args = {**params, "data": as_mxnet(x := rows(3, 500)), "out_label": mx.nd.zeros((3, 1))}
     inputs = [name for name in symbol.list_inputs() if name not in params]
-    fast = symbol.optimize_for("onednn_ext", args, {}, inputs=inputs)
+    fast = symbol.optimize_for("onednn_ext", args, {}, inputs=inputs, **options)
     assert ops_left(fast) == [] and not {"v", "w"} & set(args)
     assert_close(runtime.run_unfused(fast, args), expected(x))

@@ -12,6 +12,7 @@ from mxnet.executor import Executor
 
 from ...backend import HOST_BACKENDS, PROPERTY_SUFFIX
 from ...graph import Spec
+from ...options import resolve
 from ...partition.rewrite import names_artifact
 from .. import notices, runtime, signatures
 from ..compiling import variables
@@ -52,10 +53,9 @@ def optimize_for(original: Any, symbol: Any, *args: Any, **kwargs: Any) -> Any:
             raise TypeError(f"'{kind}' must be a dict of NDArrays, not {type(given).__name__}")
     arrays = {unprefixed(key): array for given in dicts.values() for key, array in given.items()}
     backend, options = call["backend"], call["kwargs"]
-    freezes = options.get("freeze") in (None, True, "True") and not backend.endswith(
-        PROPERTY_SUFFIX
-    )
-    source, tables = with_dense_tables(symbol, arrays if freezes else {}, options.get("inputs"))
+    common = resolve(backend, {}, {k: v for k, v in options.items() if k in ("freeze", "inputs")})
+    freezes = common["freeze"] and not backend.endswith(PROPERTY_SUFFIX)
+    source, tables = with_dense_tables(symbol, arrays if freezes else {}, common["inputs"])
     result = optimize_symbol(source, backend, {**arrays, **tables}, options, call["ctx"], hints)
     unfrozen = {name: tables[name] for name in tables if name in result.symbol.list_inputs()}
     inputs = variables.inputs_of(symbol, result.params, options.get("inputs"))

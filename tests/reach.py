@@ -28,8 +28,7 @@ def everything():
     """As the product lists it, so that a new algorithm or fusion must be reached as well."""
     described, options = native.describe(), OneDnnBackend.options
     return {
-        # Only the tuner chooses that one, so tests/onednn/test_pairing.py asks for it.
-        *(f"algorithm {name}" for name in set(described["algorithms"]) - {"paired"}),
+        *(f"algorithm {name}" for name in described["algorithms"]),
         *(f"group {name}" for name in described["groups"]),
         *(f"pass {index} {each.__name__}" for index, each in enumerate(passes.PASSES)),
         *(f"chain {name}" for name in ALL_CHAINS),

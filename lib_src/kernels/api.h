@@ -38,13 +38,6 @@ struct SparseKernel : Kernel<SparseGemm> {
   i64 (*mark)(const Rows&, i64 row_step, std::uint64_t* masks);
 };
 
-// Winograd's inner product, in the panels of the table's `gemm`.
-struct PairedKernel : Kernel<PairedGemm> {
-  // The rows are not gathered. Their copy may lie where they do.
-  void (*pair)(const Rows&, const PanelSample&, PairedRows& copy);
-  void (*weigh)(const float* panel, i64 depth, i64 cols, const PanelSample&, const ColumnSums&);
-};
-
 // The transforms for one filter size and one tile of outputs. The table's `gemm` runs between them.
 struct WinogradKernel {
   Types types;
@@ -130,8 +123,7 @@ struct RowCode;
 struct Table : Products {
   const char *name, *integer_name;
 
-  List<Products> narrow_products;   // a row for each other storage type that these units can widen
-  const PairedKernel* paired_gemm;  // null where it cannot gain
+  List<Products> narrow_products;  // a row for each other storage type that these units can widen
   Kernel<GroupedGemm> grouped_gemm;
   Kernel<DepthwiseRow> depthwise;
   List<WinogradKernel> winograd;

@@ -11,9 +11,6 @@
 #include "kernels/f32/sparse.h"
 #include "kernels/f32/transpose.h"
 #include "kernels/f32/winograd.h"
-#if defined(SX_PAIRS)
-#include "kernels/f32/paired.h"
-#endif
 
 namespace sx::kernels {
 namespace {
@@ -39,9 +36,6 @@ void floats::SX_ISA(Table& table) {
   static_cast<Products&>(table) = kProducts<float>;
   table.name = SX_NAME(SX_ISA);
   table.narrow_products = kNarrowProducts;
-#if defined(SX_PAIRS)
-  table.paired_gemm = &kPairedGemm;
-#endif
   table.grouped_gemm = kGroupedGemm;
   table.depthwise = kDepthwise;
   table.winograd = {kWinograd, kWinograd + sizeof(kWinograd) / sizeof(*kWinograd)};

@@ -53,44 +53,6 @@ struct SparseGemm {
   const std::uint64_t* masks;
 };
 
-constexpr i64 kMostPairedDepth = 512;
-constexpr float kTinyWeight = 1.f / 512;  // of the usual size
-
-// What the weights of a paired product are like.
-struct PanelSample {
-  float size;         // the usual one
-  const float* live;  // 1 for each step that most columns read, else 0; padded to whole vectors
-};
-
-// Over a panel's depth: the weights' sizes, the tiny ones at live steps, and the pairs' products.
-struct ColumnSums {
-  float *sizes, *gaps, *own;
-};
-
-// A copy of some rows, each scaled by a power of two.
-struct PairedRows {
-  struct Row {
-    i64 index;
-    float factor, own;  // what undoes the scaling; the sum of its pairs' products
-  };
-
-  float* data;  // each row has room for whole vectors
-  i64 stride;
-  Row* rows;  // first those that may be paired
-  i64 count = 0, spread = 0, depth = 0;
-};
-
-// c = finish(a b factors), where b is one packed panel.
-struct PairedGemm {
-  PairedRows a;
-  const float* b;
-  Sums c;
-  Finish finish = {};
-  Ahead next = {};
-  const float* factors = nullptr;  // 0 for a column of zeros, else 1
-  const float* own = nullptr;      // of `ColumnSums`; null if the panel must not be paired
-};
-
 // c = finish(a b), where each column of b lies as a row of a does, but with its segments joined.
 struct Dots {
   Rows a;

@@ -29,7 +29,6 @@ namespace {
 
 // SX_EMULATE_AVX512 gives that build's sizes to any CPU, so that its logic can be tested there.
 #if defined(__AVX512F__) || defined(SX_EMULATE_AVX512)
-#define SX_PAIRS  // with 16 registers, the loads of a paired product take what its adders gain
 constexpr int kLanes = 16, kRegisters = 32;
 constexpr bool kSkippingZerosGains = true;
 #elif defined(__AVX2__)
@@ -188,28 +187,6 @@ SX_INLINE void transpose_quads(Quad (&v)[4]) { _MM_TRANSPOSE4_PS(v[0], v[1], v[2
 template <class T>
 SX_INLINE void keep_in_register(T& value) {
   asm("" : "+r"(value));
-}
-
-// sum += x * y, in the register that the sum has, and in the order of the source. Where nearly all
-// registers are taken, the compiler would move the sums about and spill some.
-SX_INLINE void add_in_place(Vec& sum, Vec x, Vec y) {
-#if defined(__AVX512F__) && !defined(SX_EMULATE_AVX512)
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
-#else
-  sum += x * y;
-#endif
-}
-
-// sum += (a + b) * (c + d), likewise. `c` is read where it lies, which saves a register.
-SX_INLINE void add_in_place(Vec& sum, Vec a, Vec b, const float& c, Vec d) {
-#if defined(__AVX512F__) && !defined(SX_EMULATE_AVX512)
-  Vec left, right;
-  asm volatile("vaddps %3, %4, %1\n\tvaddps %5%{1to16%}, %6, %2\n\tvfmadd231ps %2, %1, %0"
-               : "+v"(sum), "=&v"(left), "=v"(right)
-               : "v"(a), "v"(b), "m"(c), "v"(d));
-#else
-  sum += (a + b) * (c + d);
-#endif
 }
 
 // Lane i of the result is lane index[i] of x.

@@ -137,7 +137,7 @@ Tensor build_gated(const Steps& steps, Builder& builder) {
   layer.gate = apply_ops(builder, gate_of(excite, builder), {excite.post.begin(), op}).place;
   layer.data = op->operand;
   layer.pre = {op + 1, excite.post.end()};
-  return build_direct(builder, layer, false);
+  return build_direct(builder, layer);
 }
 
 }  // namespace

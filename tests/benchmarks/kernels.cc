@@ -115,25 +115,6 @@ void time_products(const Table& table, Bench& bench) {
                    }
                  });
   }
-  if (const PairedKernel* paired = table.paired_gemm) {
-    constexpr i64 kDepth = kMostPairedDepth;
-    const Rows a{bench.floats(kRows * (kDepth + 16)), kRows, kDepth, kDepth + 16};
-    const std::vector<float> ones(kDepth, 1);
-    PairedRows::Row order[kRows];
-    PairedRows copy{bench.floats(kRows * a.stride), a.stride, order};
-    bench.report("paired_gemm, " + by(kRows, kDepth) + " by " + by(kDepth, cols),
-                 2.0 * kRows * kDepth * cols, kRows * (kDepth + cols) + kDepth * cols, [&] {
-                   paired->pair(a, {1, ones.data()}, copy);
-                   for (i64 col = 0; col < cols; col += panel)
-                     paired->run({copy,
-                                  b + col * kDepth,
-                                  {c + col, panel, cols},
-                                  relu,
-                                  {},
-                                  ones.data(),
-                                  ones.data()});
-                 });
-  }
   constexpr i64 kDepth = 64, kCols = 1024;
   std::vector<std::int32_t> rows;
   for (int row = 0; row < kDepth; ++row) rows.push_back(row);

@@ -41,10 +41,8 @@ def test_every_kernel_of_the_library(run_tester):
         if not result.startswith("passed"):
             warnings.warn(f"the {name} kernels were {result}", stacklevel=1)
     tested = set(re.findall(r"(\w+)=\d+", " ".join(results.values())))
-    only_in = {"avx2": {"sparse_gemm", "narrow_products"}, "avx512": {"paired_gemm"}}
-    lacking = {
-        name for isa, names in only_in.items() for name in names if "passed" not in results[isa]
-    }
+    # The baseline skips no zeros, and has no narrow weights.
+    lacking = set() if results["avx2"].startswith("passed") else {"sparse_gemm", "narrow_products"}
     assert tested == kernels_in_table() - lacking
 
 

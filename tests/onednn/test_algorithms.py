@@ -13,11 +13,10 @@ from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.random_graphs import assert_right
 
 sym = mx.sym
-# These take few kinds of layer: see test_products.py and test_pairing.py.
-TESTED_APART = {"phases", "repacking", "paired"}
 
 
-@pytest.fixture(params=sorted(set(native.describe()["algorithms"]) - TESTED_APART))
+# Those two take only layers that no other of ours does: see test_products.py.
+@pytest.fixture(params=sorted(set(native.describe()["algorithms"]) - {"phases", "repacking"}))
 def forced(request, monkeypatch):
     """Has `tune` choose one algorithm wherever it applies. Gives its name, and those layers."""
     algorithm, layers = request.param, []

@@ -132,7 +132,7 @@ def test_any_number_of_threads(name):
 
 def test_the_cases_cover_our_algorithms():
     ours = set(native.describe()["algorithms"]) - {"onednn", "blocked"}
-    ours -= {"phases", "repacking", "paired"}  # in test_products.py and test_pairing.py
+    ours -= {"phases", "repacking"}  # in test_products.py
     assert {case[1] for case in CASES.values()} == ours
 
 

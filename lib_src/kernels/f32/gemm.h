@@ -14,25 +14,6 @@ struct Prefetch {
   i64 step;  // bytes to advance for each row of the panel
 };
 
-// Without weights to come, it stays on the present ones.
-template <int Height = kTileRows>
-SX_INLINE Prefetch spread_over(const Ahead& next, const void* present, i64 weight_bytes, i64 rows,
-                               i64 depth) {
-  if (!next.data) return {static_cast<const char*>(present), 0};
-  const i64 rounds = (rows + Height - 1) / Height * depth;
-  return {static_cast<const char*>(next.data), (next.count * weight_bytes + rounds - 1) / rounds};
-}
-
-// Calls visit(height, first row, end) for tiles of even height: a last tile of one row would leave
-// the multipliers idle.
-template <int Height = kTileRows, class Visit>
-SX_INLINE void in_even_tiles(i64 rows, Visit visit) {
-  const i64 tiles = (rows + Height - 1) / Height;
-  const i64 height = rows / tiles, taller = rows % tiles * (height + 1);
-  if (taller) visit(height + 1, 0, taller);
-  visit(height, taller, rows);
-}
-
 template <int Height, int Vectors>
 struct Accumulators {
   Vec of[Height][Vectors];
@@ -132,9 +113,14 @@ void gemm_rows(const Gemm& g) {
       gemm_tiles<Weight, 1, Vectors, Gathered>, gemm_tiles<Weight, 2, Vectors, Gathered>,
       gemm_tiles<Weight, 3, Vectors, Gathered>, gemm_tiles<Weight, 4, Vectors, Gathered>,
       gemm_tiles<Weight, 5, Vectors, Gathered>, gemm_tiles<Weight, 6, Vectors, Gathered>};
-  Prefetch prefetch = spread_over(g.next, g.b, sizeof(Weight), g.a.count, g.a.segments * g.a.depth);
-  in_even_tiles(g.a.count,
-                [&](i64 height, i64 row, i64 end) { kTiles[height - 1](g, row, end, prefetch); });
+  const i64 tiles = (g.a.count + kTileRows - 1) / kTileRows;
+  const i64 rounds = tiles * g.a.segments * g.a.depth;
+  Prefetch prefetch{static_cast<const char*>(g.next.data ? g.next.data : g.b),
+                    g.next.data ? (g.next.count * i64{sizeof(Weight)} + rounds - 1) / rounds : 0};
+  // Tiles of even height: a last tile of one row would leave the multipliers idle.
+  const i64 height = g.a.count / tiles, taller = g.a.count % tiles * (height + 1);
+  if (taller) kTiles[height](g, 0, taller, prefetch);
+  kTiles[height - 1](g, taller, g.a.count, prefetch);
 }
 
 template <class Weight, int Vectors>

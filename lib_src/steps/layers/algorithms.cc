@@ -2,7 +2,6 @@
 
 #include "compile/tuning.h"
 #include "onednn/algorithms.h"
-#include "platform/cpu.h"
 
 namespace sx {
 namespace {
@@ -13,9 +12,7 @@ using Algorithm = AlgorithmFor<Layer>;
 constexpr Algorithm kAlgorithms[] = {
     {"onednn", with<onednn_applies, false>, nullptr, with<build_onednn, false>},
     {"blocked", with<onednn_applies, true>, nullptr, with<build_onednn, true>},
-    {"direct", direct_applies, direct_cost, with<build_direct, false>},
-    // It gains on a core of its own, and loses on a shared one, so only the tuner takes it.
-    {"paired", paired_applies, nullptr, with<build_direct, true>},
+    {"direct", direct_applies, direct_cost, build_direct},
     {"gemv", gemv_applies, gemv_cost, build_gemv},
     {"depthwise", depthwise_applies, depthwise_cost, build_depthwise},
     {"grouped", grouped_applies, grouped_cost, build_grouped},
@@ -40,7 +37,6 @@ std::vector<std::string> requested_algorithms(const BuildRequest& request, const
 std::vector<std::string> algorithm_names() {
   std::vector<std::string> names;
   for (const Algorithm& algorithm : kAlgorithms) {
-    if (algorithm.applies == paired_applies && !cpu_kernels().paired_gemm) continue;
     if (has_onednn() || (&algorithm != &kGeneral && &algorithm != &kBlocked))
       names.push_back(algorithm.name);
   }

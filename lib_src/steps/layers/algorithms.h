@@ -63,8 +63,7 @@ inline double cycles_for_weight(double rows) {
 
 bool direct_applies(const Builder&, const Layer&);
 double direct_cost(const Layer&);
-bool paired_applies(const Builder&, const Layer&);
-Tensor build_direct(Builder&, const Layer&, bool pairs);
+Tensor build_direct(Builder&, const Layer&);
 
 bool gemv_applies(const Builder&, const Layer&);
 double gemv_cost(const Layer&);

@@ -5,20 +5,15 @@
 #include "steps/layers/grid.h"
 #include "steps/layers/multiplier.h"
 #include "steps/layers/packing.h"
-#include "steps/layers/pairing.h"
 #include "steps/layers/pixel_rows.h"
 
 namespace sx {
 namespace {
 
-constexpr i64 kChunkDepth = kernels::kMostPairedDepth, kBlockRows = 96;
+constexpr i64 kChunkDepth = 512, kBlockRows = 96;
 constexpr i64 kMaxBlockRows = 2 * kBlockRows;  // after rounding to whole tiles
 // The fewest that a task takes. Zeros are then skipped alike, however tasks are run together.
 constexpr i64 kRunPanels = 4;
-constexpr i64 kPairedRunPanels = 16;  // each run copies its rows again
-
-// Over fewer steps, a few channels would count as spread.
-constexpr i64 kLeastPairedDepth = 96;
 
 // A part of the reduction, small enough for its rows and a panel to share the second-level cache.
 struct Chunk {
@@ -50,20 +45,19 @@ std::vector<Chunk> cut_reduction(const Layer& layer, const PixelRows& source, i6
 
 // A thread reads the weights of its stripe and the input of its rows, so the best grid is even and
 // repeats the smaller of the two. Input counts for more: another core has just written it.
-Grid plan_grid(i64 rows, const Panels& panels, i64 threads, bool pairs) {
+Grid plan_grid(i64 rows, const Panels& panels, i64 threads) {
   constexpr double kPerWeight = 4, kPerInput = 24, kPerBlock = 1;
-  const double per_input = pairs ? 2 * kPerInput : kPerInput;  // a paired product copies it
   const GridLimits limits{rows, divide_up(rows, cpu_kernels().gemm.tile.rows), panels.size(),
                           [=](i64) { return divide_up(rows, kBlockRows); }};
   return choose_grid(threads, limits, [&](Load load) {
     const double cols = panels.widest(load.stripes);
-    return cols * (load.rows + kPerWeight + kPerBlock * load.blocks) + per_input * load.rows;
+    return cols * (load.rows + kPerWeight + kPerBlock * load.blocks) + kPerInput * load.rows;
   });
 }
 
 class Product {
  public:
-  Product(Builder& builder, const Layer& layer, bool pairs)
+  Product(Builder& builder, const Layer& layer)
       : rows_(layer.rows()),
         groups_(layer.groups),
         group_in_(layer.in_channels / groups_),
@@ -73,27 +67,20 @@ class Product {
         weights_(builder, layer),
         bias_(packed_bias(builder, layer)),
         epilogue_(builder, layer.post, layer.out_order, true),
-        grid_(plan_grid(rows_, weights_.panels, builder.width(layer.nanoseconds()), pairs)),
+        grid_(plan_grid(rows_, weights_.panels, builder.width(layer.nanoseconds()))),
         // A prologue would be computed again for each run.
         runs_(source_.prologue.empty()
-                  ? std::max<i64>(1, weights_.panels.size() / grid_.stripes /
-                                         (pairs ? kPairedRunPanels : kRunPanels))
-                  : 1) {
-    if (!pairs) return;
-    std::vector<Range> ranges;
-    for (const Chunk& chunk : chunks_) ranges.push_back({chunk.begin, chunk.begin + chunk.size()});
-    pairing_.emplace(builder, layer, weights_, ranges);
-  }
+                  ? std::max<i64>(1, weights_.panels.size() / grid_.stripes / kRunPanels)
+                  : 1) {}
 
   const Epilogue& epilogue() const { return epilogue_; }
 
   void declare(Operation& operation) const {
     operation.tasks(grid_.cells() * runs_).reads(source_, weights_, bias_, epilogue_);
     operation.writes(epilogue_.result).in_place(epilogue_.addend, epilogue_.result);
-    if (pairing_) operation.reads(*pairing_);
-    if (source_.prologue.empty() && !pairing_) return;
+    if (source_.prologue.empty()) return;
     const i64 rows = divide_up(rows_, grid_.blocks) + cpu_kernels().gemm.tile.rows;
-    operation.scratch(4 * rows * copy_stride(std::min(weights_.depth, kChunkDepth)));
+    operation.scratch(4 * rows * round_up(std::min(weights_.depth, kChunkDepth), 16));
   }
 
   // Tasks count the runs of panels within a cell, then the cells.
@@ -110,14 +97,10 @@ class Product {
  private:
   // Large blocks are whole tiles, which are the most efficient; small ones are better even.
   i64 first_row(i64 block) const {
-    const i64 tile = (pairing_ ? cpu_kernels().paired_gemm->tile : cpu_kernels().gemm.tile).rows;
-    const i64 row = rows_ * block / grid_.blocks;
+    const i64 tile = cpu_kernels().gemm.tile.rows, row = rows_ * block / grid_.blocks;
     const bool exact = block == grid_.blocks || rows_ < kBlockRows / 2 * grid_.blocks + tile;
     return exact ? row : (row + tile / 2) / tile * tile;
   }
-
-  // An odd number of cache lines spreads the rows over all cache sets.
-  static i64 copy_stride(i64 depth) { return (divide_up(depth, 16) | 1) * 16; }
 
   kernels::Rows left_side(const Frame& frame, Range rows, const Chunk& chunk,
                           const i64* offsets) const {
@@ -133,7 +116,7 @@ class Product {
     }
     input += rows.begin * source_.stride + chunk.begin;
     if (source_.prologue.empty()) return {input, rows.size(), chunk.depth, source_.stride};
-    const i64 stride = copy_stride(chunk.depth);
+    const i64 stride = round_up(chunk.depth, 16);
     source_.apply_prologue(frame, rows, {chunk.begin, chunk.begin + chunk.depth}, frame.scratch(),
                            stride);
     return {frame.scratch(), rows.size(), chunk.depth, stride};
@@ -148,16 +131,11 @@ class Product {
     const i64 stride = epilogue_.stride;
     float* const result = frame.write(epilogue_.result) + rows.begin * stride;
     i64 offsets[kMaxBlockRows];
-    kernels::PairedRows::Row paired_rows[kMaxBlockRows];
     if (!source_.by_stride) source_.locate(rows, offsets);
     for (const Chunk& chunk : chunks_) {
       const bool first = &chunk == &chunks_.front(), last = &chunk == &chunks_.back();
       const kernels::Rows a = left_side(frame, rows, chunk, offsets);
-      const Multiplier multiplier(weights.products, a, run.size(),
-                                  groups_ == 1 && weights.finite && !pairing_);
-      const i64 part = &chunk - chunks_.data();
-      kernels::PairedRows copy{frame.scratch(), copy_stride(chunk.size()), paired_rows};
-      if (pairing_) cpu_kernels().paired_gemm->pair(a, pairing_->sample(frame, part), copy);
+      const Multiplier multiplier(weights.products, a, run.size(), groups_ == 1 && weights.finite);
       for (i64 index = run.begin, group; index < run.end; index += group) {
         const Panel& panel = panels[index];
         group = multiplier.group(panels, {index, run.end});
@@ -174,14 +152,7 @@ class Product {
         const Chunk& next_chunk = !wraps ? chunk : last ? chunks_.front() : *(&chunk + 1);
         gemm.next = {weights.at(next_panel, next_chunk.begin),
                      next_chunk.size() * next_panel.padded};
-        if (pairing_) {
-          kernels::PairedGemm paired{copy, static_cast<const float*>(gemm.b), gemm.c, gemm.finish,
-                                     gemm.next};
-          pairing_->describe(frame, part, index, panel, paired);
-          cpu_kernels().paired_gemm->run(paired);
-        } else {
-          multiplier.run(gemm, weights.depth);
-        }
+        multiplier.run(gemm, weights.depth);
         if (last && chain.count)
           BoundChain::apply(chain,
                             {c, stride, c, stride, a.count, gemm.c.cols, rows.begin, panel.col});
@@ -197,7 +168,6 @@ class Product {
   Epilogue epilogue_;
   Grid grid_;
   i64 runs_;  // of panels, in each cell
-  std::optional<Pairing> pairing_;
 };
 
 }  // namespace
@@ -214,17 +184,9 @@ double direct_cost(const Layer& layer) {
          cols;
 }
 
-// In convolutions it was measured to gain nothing: their rows or columns are too few.
-bool paired_applies(const Builder& builder, const Layer& layer) {
-  return cpu_kernels().paired_gemm && builder.request.plan.winograd && !layer.plain_sums &&
-         layer.axes() == 0 && layer.depth() >= kLeastPairedDepth &&
-         direct_applies(builder, layer) &&
-         StoredWeights(builder, layer.weight, true).value == layer.weight;
-}
-
-Tensor build_direct(Builder& builder, const Layer& layer, bool pairs) {
-  const Product product(builder, layer, pairs);
-  Operation operation(text(pairs ? "paired " : "direct ", cpu_kernels().name));
+Tensor build_direct(Builder& builder, const Layer& layer) {
+  const Product product(builder, layer);
+  Operation operation(text("direct ", cpu_kernels().name));
   product.declare(operation.flops(layer.flops()).cost(layer.nanoseconds()));
   builder.emit(operation, [=](const Frame& frame, Range tasks) { product.perform(frame, tasks); });
   return apply_ops(builder, product.epilogue().result, product.epilogue().rest);

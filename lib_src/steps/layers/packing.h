@@ -65,8 +65,10 @@ class PackedPanels {
   };
 
   void declare(Operation& operation) const { operation.reads(place_); }
-  View view(const Frame& frame) const { return view(frame.read<char>(place_)); }
-  View view(const Builder& builder) const { return view(builder.block_at(place_)->data<char>()); }
+  View view(const Frame& frame) const {
+    const char* data = frame.read<char>(place_);
+    return {*stored.products, data, depth, stored.element_bytes(), !data[bytes()]};
+  }
   i64 bytes() const { return panels.padded_cols() * depth * stored.element_bytes(); }
 
   StoredWeights stored;
@@ -74,10 +76,6 @@ class PackedPanels {
   i64 depth;
 
  private:
-  View view(const char* data) const {
-    return {*stored.products, data, depth, stored.element_bytes(), !data[bytes()]};
-  }
-
   Place place_;
 };
 

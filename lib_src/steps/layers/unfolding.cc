@@ -3,8 +3,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "steps/layers/algorithms.h"
-
 namespace sx {
 namespace {
 
@@ -134,9 +132,8 @@ void unfold(const Step& step, Builder& builder, Layer& layer) {
   if (builder.is_constant(layer.weight) && builder.is_constant(layer.scale) &&
       builder.is_constant(layer.bias)) {
     const bool has_folded = layer.scale != kAbsent || builder.request.plan.producer(layer.bias);
-    const auto [whole, selective] = has_folded || layer.taps() > 1 || paired_applies(builder, layer)
-                                        ? inspect_filters(builder, layer)
-                                        : Designed{};
+    const auto [whole, selective] =
+        has_folded || layer.taps() > 1 ? inspect_filters(builder, layer) : Designed{};
     const bool cancels = exceeds(builder, layer.bias, kMaxBias);
     layer.plain_sums = whole || selective || cancels;
     const bool differs = (whole && has_folded) || (cancels && !step.folded.empty()) ||

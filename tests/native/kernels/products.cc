@@ -1,5 +1,4 @@
 // Matrix products, each through its own packing.
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <vector>
@@ -171,43 +170,6 @@ void test_sparse(const SparseKernel& kernel, i64 rows, i64 cols, i64 depth, i64 
   compare(a, b, finish, c);
 }
 
-// A row in four is one that must not be paired.
-void test_paired(const PairedKernel& kernel, i64 rows, i64 cols, i64 depth) {
-  start_case("paired_gemm", "%ld rows, %ld columns, depth %ld", rows, cols, depth);
-  const Left a(rows, depth, 0, 100);
-  for (i64 row = 0; row < rows; ++row) {
-    for (i64 k = 0, is_level = !pick(4); k < depth && is_level; ++k) a.values(row, k) = 1;
-  }
-  const Factor b(cols, depth, 1);
-  const i64 padded = round_up(cols, kernel.tile.col_step), whole = round_up(depth, 16);
-  const Matrix panel(depth, padded), live(1, whole), ones(1, padded), sums(3, padded);
-  kernel.pack(b.columns(0, cols), panel.data);
-  live.randomize(0, 1), ones.randomize(0, 1);
-  const PanelSample sample{0.5f, live.data};
-  kernel.weigh(panel.data, depth, padded, sample, {&sums(0, 0), &sums(1, 0), &sums(2, 0)});
-  const Matrix copy(rows, whole, pick(3)), c(rows, cols, pick(3));
-  PairedRows::Row order[kMaxRows];
-  PairedRows paired{copy.data, copy.stride, order};
-  kernel.pair(a.rows, sample, paired);
-  i64 ordinary = 0;
-  for (i64 row = 0; row < rows; ++row) {
-    ordinary += std::all_of(&a.values(row, 0), &a.values(row, 0) + depth,
-                            [](float x) { return std::isfinite(x); }) &&
-                a.values(row, 0) != 1;
-  }
-  expect(depth < 90 || paired.spread <= ordinary, "a level row, or one with a NaN, was paired");
-  expect(depth < 90 || paired.spread >= ordinary - 1, "noise was not paired");
-  const RandomFinish finish(c, kernel.tile.col_step, false, true);
-  kernel.run({paired,
-              panel.data,
-              {c.data, cols, c.stride},
-              finish.finish,
-              {},
-              ones.data,
-              pick(4) ? &sums(2, 0) : nullptr});
-  compare(a, b, finish, c);
-}
-
 void test_gemv(const Kernel<Gemv>& kernel, i64 count, i64 panels, i64 cols) {
   start_case("gemv", "%ld rows, %ld panels of %ld columns", count, panels, cols);
   const i64 depth = pick(2) ? 2 * count + 1 : 70, width = round_up(cols, kernel.tile.col_step);
@@ -274,14 +236,6 @@ void test_row(const Products& table) {
 
 void test_products(const Table& table) {
   test_row(table);
-  if (const PairedKernel* paired = table.paired_gemm) {
-    for (i64 rows = 1; rows <= 2 * paired->tile.rows + 1; ++rows) {
-      for (i64 cols : {1, 16, 17, 33, 48, 63, 64}) {
-        for (i64 depth : {2, 3, 16, 17, 49, 96, 97, 98}) test_paired(*paired, rows, cols, depth);
-      }
-    }
-    test_paired(*paired, 7, 64, kMostPairedDepth);
-  }
   for (const Products& row : table.narrow_products) {
     start_case("narrow_products", "%s", sx::dtype_name(row.gemm.types.weights));
     test_row(row);

@@ -7,10 +7,8 @@ they meet ncnn too.
 """
 
 import argparse
-import contextlib
 import functools
 import statistics
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -23,6 +21,8 @@ from subgraph_ext.tools import rivals, zoo
 
 from . import kinds_of_models
 from .turns import in_turn
+
+ENDS_NCNN = {"resnet50_v2"}  # it exits the process
 
 
 def classifier(name, batch):
@@ -40,8 +40,8 @@ def contenders(model, threads, path, with_ncnn):
         "ONNX Runtime": rivals.onnxruntime(path, {name: x}, threads),
         "OpenVINO": rivals.openvino(path, {name: x}, threads),
     }
-    with contextlib.suppress(subprocess.CalledProcessError):  # its converter fails on some
-        runs.update({"ncnn": rivals.ncnn(path, {name: x}, threads)} if with_ncnn else {})
+    if with_ncnn:
+        runs["ncnn"] = rivals.ncnn(path, {name: x}, threads)
     return runs
 
 
@@ -50,7 +50,8 @@ def compare(makers, given, with_ncnn=False):
     for name, make in makers.items():
         model = make()
         with tempfile.TemporaryDirectory() as folder:
-            runs = contenders(model, given.threads, Path(folder, "model.onnx"), with_ncnn)
+            path, ncnn_runs = Path(folder, "model.onnx"), with_ncnn and name not in ENDS_NCNN
+            runs = contenders(model, given.threads, path, ncnn_runs)
         ours = runs["ours"]()
         # MXNet takes longest, so it only decides where its exporter's file differs from us.
         if not largest_error(ours, runs["ONNX Runtime"]()) <= TOLERANCE:

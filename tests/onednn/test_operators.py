@@ -148,7 +148,7 @@ def test_same_pooling():  # against NumPy: MXNet's own kernel fails once a windo
         (lambda b, x: sym.Dropout(x, p=1, mode="always"), "p is not below 1"),
         (lambda b, x: b.batch_norm(x, output_mean_var=True)[1] * 2, "statistics"),
         (lambda b, x: sym.elemwise_add(x, x, flavour="new"), "attribute 'flavour'"),
-        (lambda b, x: left_to_mxnet(x), "_contrib_quadratic is not supported: it is rare"),
+        (lambda b, x: left_to_mxnet(x), "_contrib_quadratic is not supported: it is the example"),
         (lambda b, x: sym.softmax(x, temperature=1e-35), "temperature is too near zero"),
         (lambda b, x: sym.relu(x), "no heavy operator"),
         (lambda b, x: sym.split(x, num_outputs=3)[1], "name the output"),

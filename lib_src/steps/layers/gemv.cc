@@ -21,7 +21,7 @@ struct Picked {
 
   // A hardware prefetcher that saw the rows in order would fetch the skipped ones too. An odd step
   // of about 0.38 of a power of two visits each row once, and far from the one before.
-  Picked(const float* input, Range some, bool keep_zeros) : first(some.begin) {
+  Picked(const float* input, Range some, bool keep_zeros, bool scatter) : first(some.begin) {
     const float* const x = input + first;
     const int size = static_cast<int>(some.size());
     int zeros = 0;
@@ -36,7 +36,7 @@ struct Picked {
     }
     i64 period = 1;
     while (period < size) period *= 2;
-    const i64 step = period * 49 / 128 | 1;
+    const i64 step = scatter ? period * 49 / 128 | 1 : 1;
     for (i64 turn = 0; turn < period; ++turn) {
       const i64 row = turn * step & (period - 1);
       if (row >= size) continue;
@@ -63,11 +63,14 @@ struct Slices {
     const i64 end = std::min(some.end * stripe_panels, panels.size());
     float* const y = frame.write(sums) + slice * sums.dims[1];
     std::fill(y + panels[begin].col, y + panels[end - 1].col + panels[end - 1].padded, 0.f);
+    // Memory gives lines in pairs, so rows of one line are better read in order.
+    const bool scatter = panels[0].padded * view.element_bytes > 64;
     const Range own = split(view.depth, count, slice);
     for (i64 first = own.begin; first < own.end; first += kPickedRows) {
       if (!picked || picked->first != first) {
         const Range rows{first, std::min(first + kPickedRows, own.end)};
-        picked = new (frame.scratch<Picked>()) Picked(frame.read(input), rows, !view.finite);
+        picked =
+            new (frame.scratch<Picked>()) Picked(frame.read(input), rows, !view.finite, scatter);
       }
       for (i64 index = begin, alike; index < end; index += alike) {
         const Panel& panel = panels[index];

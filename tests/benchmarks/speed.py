@@ -102,7 +102,7 @@ def main(suite, *chosen):
             "onednn_ext",
             {},
             threads,
-            {"trained": 9, "choices": 17}.get(suite, 5),
+            {"zoo": 9, "trained": 9, "choices": 17}.get(suite, 5),
             export=export_by_mxnet,
         )
         result = results[name] = report["runners"]

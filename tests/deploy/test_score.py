@@ -188,11 +188,11 @@ def test_photographs_in_a_folder_and_in_a_record_file(score, models, photos):
     Path("photos/broken.jpg").write_bytes(b"\xff\xd8\xff")
     names, model = names_in(Path("photos")), Model(Predictor(models / "photo"), {})
     assert "bad record: broken.jpg" in score("photo", "photos", "out.npz", status=1)
-    writer = mx.recordio.MXRecordIO("in.rec", "w")
+    writer = mx.recordio.MXIndexedRecordIO("in.idx", "in.rec", "w")
     for number, name in enumerate(names):
         # A label with the format's magic number cuts the record in two.
         header = mx.recordio.IRHeader(0, np.array([0xCED7230A], np.uint32).view("f"), number, 0)
-        writer.write(mx.recordio.pack(header, Path("photos", name).read_bytes()))
+        writer.write_idx(number, mx.recordio.pack(header, Path("photos", name).read_bytes()))
     writer.close()
     assert "record 2 (id 1)" in score("photo", "in.rec", "rec.npz", status=1)
     items = [model.preparation((photos / name).read_bytes()) for name in names_in(photos)]
@@ -202,7 +202,11 @@ def test_photographs_in_a_folder_and_in_a_record_file(score, models, photos):
             assert_close(
                 archive[model.outputs[0].name][archive["ok"]], model.predictor(np.stack(items))
             )
-    Path("in.rec").write_bytes(Path("in.rec").read_bytes()[:-9])
+    whole, (first, end) = Path("in.rec").read_bytes(), np.loadtxt("in.idx", int)[[2, 5], 1]
+    Path("in.rec").write_bytes(whole[:first] + bytes(int(end - first)) + whole[end:])
+    score("photo", "in.rec", "holed.npz", status=1)
+    assert np.load("holed.npz")["id"].tolist() == [0, 1, -1, -1, -1, 5, 6]
+    Path("in.rec").write_bytes(whole[:-9])
     assert "record 7: it is truncated" in score("photo", "in.rec", "cut.npy", status=1)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import struct
 import sys
@@ -100,19 +101,29 @@ def _image_records(path: Path) -> Iterator[Record]:
     with path.open("rb") as file:
         if file.read(4) != _RECORD_MAGIC:
             raise ValueError(f"{path} is not a RecordIO file")
-        for number in itertools.count(1):
-            place, start = f"record {number}", file.tell()
+        numbers, has_next = itertools.count(1), True
+        indexed = functools.cache(lambda: _indexed_offsets(path.with_suffix(".idx")))
+        while has_next:
+            start = file.tell()
             try:
                 data, has_next = _record(file)
                 labels, _, name, _ = struct.unpack_from("<IfQQ", data)
-                yield Record(f"{place} (id {name})", name % 2**63, data[24 + 4 * labels :])
+                place = f"record {next(numbers)} (id {name})"
+                yield Record(place, name % 2**63, data[24 + 4 * labels :])
             except (ValueError, struct.error):
-                yield Record(
-                    place, -1, ValueError(f"it is truncated or damaged, at byte {start - 4}")
-                )
                 has_next = _skip_to_record(file, start)
-            if not has_next:
-                return
+                # Only the index shows how many records the damage has wiped out.
+                first, end = np.searchsorted(indexed(), [start, file.tell() - 4])
+                for offset in (start - 4, *indexed()[first:end]):
+                    damage = ValueError(f"it is truncated or damaged, at byte {offset}")
+                    yield Record(f"record {next(numbers)}", -1, damage)
+
+
+def _indexed_offsets(path: Path) -> np.ndarray:
+    try:
+        return np.sort(np.loadtxt(path, np.int64, delimiter="\t", usecols=1, ndmin=1))
+    except (OSError, ValueError):  # the records need no index
+        return np.zeros(0, np.int64)
 
 
 def _record(file: IO[bytes]) -> tuple[bytes, bool]:

@@ -162,6 +162,7 @@ def test_a_scripts_options_calibrate_on_photographs(photos):
 
 @pytest.mark.parametrize("shape", [(1, 16, 16, 3), (1, 1, 16, 16)])
 def test_the_models_shapes_show_where_the_channels_go(tmp_path, classic, shape):
+    pytest.importorskip("cv2")
     b = Builder()
     x = b.input(shape)
     b.model(b.conv(mx.sym.transpose(x, (0, 3, 1, 2)) if shape[3] == 3 else x, 4)).save(
@@ -173,6 +174,7 @@ def test_the_models_shapes_show_where_the_channels_go(tmp_path, classic, shape):
 
 
 def test_a_grey_model_that_reshapes_its_input_gets_no_colour(tmp_path, classic):
+    pytest.importorskip("cv2")
     b = Builder()
     b.model(b.dense(mx.sym.reshape(b.input((1, 1, 4, 4)), (-1, 16)), 2)).save(tmp_path / "m")
     assert main(["optimize", str(tmp_path / "m"), str(tmp_path / "fast"), "--crop", "4"]) == 0

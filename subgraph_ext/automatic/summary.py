@@ -112,7 +112,8 @@ def _by_name(records: Sequence[Figures]) -> dict[str, list[Figures]]:
     counts: Counter[str] = Counter()
     models = {}
     for copies in by_key.values():
-        counts[name := copies[0].model] += 1
+        name = copies[0].model
+        counts[name] += 1
         models[name if counts[name] == 1 else f"{name} #{counts[name]}"] = copies
     return models
 

@@ -1,6 +1,6 @@
 """Exports each model of docs/models.md, and the real ones, and runs the files.
 
-    python -m tests.onnx_sweep [--keep FILE] [MODEL ...]
+    python tests/onnx_sweep.py [--keep FILE] [MODEL ...]
 
 Prints the table of docs/onnx.md. Needs MXNet 1.9, gluoncv, gluonnlp and the extra `bench`; downloads
 nothing. With --keep, a later sweep runs only the models that FILE does not yet show right.
@@ -14,7 +14,10 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import zoo_sweep
+from helpers import real_model, real_models
 from mxnet_onnx import export_by_mxnet
+from onnx_plugin import NAME, onnx
 
 import subgraph_ext
 from subgraph_ext.accuracy import relative_error
@@ -23,11 +26,6 @@ from subgraph_ext.checking.verdict import judge_outputs, plain_answer
 from subgraph_ext.host import runtime
 from subgraph_ext.partition import regions
 from subgraph_ext.tools import rivals
-
-sys.path.insert(0, str(Path(__file__).parent))
-import zoo_sweep
-from helpers import real_model, real_models
-from onnx_plugin import NAME, onnx
 
 FOLDERS = ("SUBGRAPH_EXT_MODELS", "SUBGRAPH_EXT_MORE_MODELS")
 REAL = {name: each for each in filter(os.getenv, FOLDERS) for name in real_models(each)[1]}

@@ -9,6 +9,7 @@ import pytest
 
 import subgraph_ext
 from subgraph_ext.checking.reference import evaluate
+from subgraph_ext.checking.verdict import judge_outputs
 from subgraph_ext.testing.builder import Builder
 from subgraph_ext.testing.random_graphs import assert_right, verdict_on
 
@@ -119,3 +120,22 @@ def test_rounding_at_one_size_does_not_cover_another():
     wrong_batches.add(1)
     with pytest.raises(AssertionError, match="wrong"):
         assert_right(model, name, {}, others=others)
+
+
+def test_padding_hides_no_near_tie_between_small_boxes():
+    b = Builder()
+    boxes = [[0, 0.5, 1, 1, 2, 2], [0, 0.49, 3, 3, 4, 4], [0, 0, 1, 1, 2, 2]]
+    x = b.input((1, 3, 6), np.float32([boxes]) * np.float32([1, 1, 0.01, 0.01, 0.01, 0.01]))
+    shift = b.input((1, 3, 6), np.zeros((1, 3, 6), np.float32))
+    kept = mx.sym.contrib.box_nms(x + shift, valid_thresh=0.1, name="nms")
+    model = b.model(mx.sym.slice(kept, (0, 0, 2), (1, 1, 6)))
+    rounding = np.zeros((1, 3, 6), np.float32)
+    rounding[0, 1, 1] = 0.02
+
+    def rounded(part):
+        return replace(
+            part, samples={**part.samples, shift.name: mx.nd.array(rounding)}
+        ).reference()
+
+    verdict = judge_outputs(model, rounded(model), model.reference(), 0.25, rounded)
+    assert verdict.ok and verdict.error > 0.25 and verdict.near_ties == ["nms"]

@@ -17,7 +17,7 @@ from ..accuracy import deviation
 from ..api.model import Model
 from ..graph import Node, Ref
 from ..host import runtime
-from ..host.deciding import ON_PLACES, decides
+from ..host.deciding import ON_PLACES, SUPPRESSES, decides
 from . import reference
 
 _HUGE = 1e3
@@ -41,7 +41,9 @@ def scale_of(values: np.ndarray, node: Node) -> np.ndarray:
 
 def _differ(first: np.ndarray, second: np.ndarray, node: Node, tolerance: float) -> bool:
     is_discrete = np.array_equal(second, np.floor(second.astype(np.float64)))
-    error = deviation(first, second, scale_of(second, node)).max(initial=0)
+    # The rows of -1 that pad a suppression's result are no measure for small boxes.
+    kept = np.where(second == -1, 0, second) if SUPPRESSES.fullmatch(node.op) else second
+    error = deviation(first, second, scale_of(kept, node)).max(initial=0)
     return error > (0 if is_discrete else tolerance)
 
 

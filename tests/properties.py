@@ -103,7 +103,7 @@ def assert_local(model, optimized, seed):
     shape, value = model.samples[name].shape, chance.choice(NO_DATA)
     if model.samples[name].dtype != np.float32 or len(shape) < 2 or not _takes_any_value(model):
         return
-    if any(op in model.symbol.tojson() for op in ("Embedding", "gather_nd", "scatter_nd")):
+    if re.search(r'Embedding|gather_nd|scatter_nd|"mode": "raise"', model.symbol.tojson()):
         return  # ids and indices have no value for no data
     starts, span = [chance.randrange(size) for size in shape], chance.choice([1, 1, 5])
     place = [slice(starts[0], starts[0] + 1), *(slice(at, at + span) for at in starts[1:])]
